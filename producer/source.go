@@ -1,0 +1,80 @@
+// Package producer polls sources and appends what they find to a feed's topics.
+//
+// The topics are the truth: all that a source must remember is a State, folded
+// from the events that it has published. After any doubt the producer throws
+// its sources and their State away, folds a new State from the topic, and makes
+// new sources. So a source never handles a failed append: it returns the error.
+package producer
+
+import (
+	"context"
+	"time"
+
+	"github.com/auditfeed/auditfeed/schemas"
+)
+
+// State is the fold of one topic's events, for all the sources that write to
+// it or ever did. Its methods are never called side by side, but they are
+// called from other goroutines than a source's Poll.
+type State interface {
+	// Fold takes in one event, both as it is appended and when it is read back.
+	// Events of one key come in order; keys come in any order. It must not depend
+	// on marks, raw text, or anything else that masking can change, must ignore
+	// events that it does not know, and must copy what it keeps.
+	Fold(e *schemas.Event)
+	// Snapshot returns the state in a versioned form that Restore reads.
+	Snapshot() ([]byte, error)
+	// Restore replaces the state with a Snapshot's, or empties it if given nil.
+	Restore(snapshot []byte) error
+}
+
+// Journal is one topic, open for appending. It is safe for concurrent use.
+// After an error it is unknown which events since the last Flush are in the
+// topic, and all later calls fail.
+type Journal interface {
+	// Append numbers e, folds it into the State and queues it, in order per key.
+	// The caller sets Kind, EventKey and what it knows of the change; Append sets
+	// Feed, Generation, Seq, PublishedAt, and EventID if it is empty. It may
+	// overwrite the texts that e points to, and keeps no reference to e.
+	Append(ctx context.Context, e *schemas.Event) error
+	// Flush returns once all that was appended before it is durable.
+	Flush(ctx context.Context) error
+	// Mark returns a fact that SetMark stored, or "".
+	Mark(name string) string
+	// SetMark stores a small fact in the topic, after all that was appended
+	// before it is durable, and returns when the fact is. If notice is not nil, it
+	// is published in the same record, so that both happen or neither does.
+	SetMark(ctx context.Context, name, value string, notice *schemas.Event) error
+}
+
+// Output is the Journal as one source sees it. Its Append also sets SourceName
+// and applies the masking rules, and its marks are the source's own.
+type Output interface {
+	Journal
+	// Expect says that n edits or other changes of a key are at the source and
+	// not yet appended. It replaces the key's last figure, and each Append of a
+	// change to the key lowers it by one. It drives progress and lag, nothing else.
+	Expect(key string, n int64)
+}
+
+// Source finds the changes that its State does not yet hold.
+type Source interface {
+	// Poll appends what is new. It is never called side by side, and is called
+	// again after an error. Every call gets the same ctx and out. A Source that
+	// leaves work running between calls also implements io.Closer: Close is called
+	// after ctx ends, and waits for that work.
+	Poll(ctx context.Context, out Output) (Report, error)
+}
+
+// Report is how a poll ended. The zero Report means caught up and healthy.
+type Report struct {
+	// Again, if positive, means that something seen is not settled, such as a
+	// hole or a table that must be missed twice, and asks for the next poll no
+	// later than this. A producer that runs once goes on until it is zero.
+	Again time.Duration
+	// Wake, if not nil, also means unsettled, and brings the next poll forward
+	// when it is closed.
+	Wake <-chan struct{}
+	// Problem, if not empty, says why the source is unhealthy though it was read.
+	Problem string
+}

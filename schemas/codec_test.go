@@ -1,0 +1,173 @@
+package schemas_test
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"reflect"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
+
+	"github.com/auditfeed/auditfeed/schemas"
+)
+
+// fill sets every field under v to a value that no other field has.
+func fill(v reflect.Value, n *int64) {
+	*n++
+	switch {
+	case v.Type() == reflect.TypeFor[time.Time]():
+		v.Set(reflect.ValueOf(time.UnixMilli(1773756300000 + *n).UTC()))
+	case v.Kind() == reflect.Pointer:
+		v.Set(reflect.New(v.Type().Elem()))
+		fill(v.Elem(), n)
+	case v.Kind() == reflect.Slice:
+		v.Set(reflect.MakeSlice(v.Type(), 2, 2))
+		fill(v.Index(0), n)
+		fill(v.Index(1), n)
+	case v.Kind() == reflect.Struct:
+		for i := range v.NumField() {
+			fill(v.Field(i), n)
+		}
+	case v.Kind() == reflect.String:
+		v.SetString("é<\"\n" + string(rune('A'+*n)))
+	case v.Kind() == reflect.Bool:
+		v.SetBool(true)
+	default:
+		v.SetInt(1<<53 + *n)
+	}
+}
+
+func fullEvent() *schemas.Event {
+	e := new(schemas.Event)
+	fill(reflect.ValueOf(e).Elem(), new(int64))
+	return e
+}
+
+func encode(t testing.TB, enc *schemas.Encoder, e *schemas.Event) []byte {
+	t.Helper()
+	value, err := enc.Encode(e)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return value
+}
+
+func TestEveryFieldSurvivesBothFramings(t *testing.T) {
+	dec := schemas.Decoder{Lookup: func(_ context.Context, id uint32) (string, error) {
+		if id != 7 {
+			return "", errors.New("no such schema")
+		}
+		return schemas.Text(), nil
+	}}
+	for _, want := range []*schemas.Event{fullEvent(), {PublishedAt: time.UnixMilli(1), Edit: &schemas.Edit{RawEdit: new("")}}} {
+		for _, enc := range []*schemas.Encoder{schemas.NewEncoder(), schemas.NewRegistryEncoder(7)} {
+			got, err := dec.Decode(t.Context(), encode(t, enc, want))
+			if err != nil {
+				t.Fatal(err)
+			}
+			if diff := cmp.Diff(want, got, cmpopts.EquateEmpty()); diff != "" {
+				t.Error(diff)
+			}
+		}
+	}
+}
+
+func TestJSONIsWhatTheTagsSay(t *testing.T) {
+	want := fullEvent()
+	line, err := schemas.AppendJSON(nil, want)
+	if err != nil {
+		t.Fatal(err)
+	}
+	got := new(schemas.Event)
+	if err := json.Unmarshal(line, got); err != nil {
+		t.Fatal(err)
+	}
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Error(diff)
+	}
+	line, _ = schemas.AppendJSON(nil, &schemas.Event{Edit: &schemas.Edit{}})
+	if !strings.Contains(string(line), `"changes":[]`) {
+		t.Errorf("an empty list is not []: %s", line)
+	}
+}
+
+func TestFieldsAreDocumentedAndOptionalOnesHaveDefaults(t *testing.T) {
+	var root any
+	if err := json.Unmarshal([]byte(schemas.Text()), &root); err != nil {
+		t.Fatal(err)
+	}
+	checked := 0
+	var walk func(any)
+	walk = func(node any) {
+		switch node := node.(type) {
+		case []any:
+			for _, n := range node {
+				walk(n)
+			}
+		case map[string]any:
+			if node["name"] != nil {
+				checked++
+				_, union := node["type"].([]any)
+				if _, hasDefault := node["default"]; node["doc"] == nil || union && !hasDefault {
+					t.Errorf("%s lacks a doc or a default", node["name"])
+				}
+			}
+			for _, n := range node {
+				walk(n)
+			}
+		}
+	}
+	walk(root)
+	if checked < 100 {
+		t.Errorf("only %d names were checked", checked)
+	}
+}
+
+func TestMalformedValuesAreRefused(t *testing.T) {
+	whole := encode(t, schemas.NewEncoder(), fullEvent())
+	bare := encode(t, schemas.NewEncoder(), &schemas.Event{Edit: &schemas.Edit{}})
+	changes := len(bare) - 8 // the count of edit.changes
+	values := [][]byte{
+		append(whole[:len(whole):len(whole)], 0),
+		append(bare[:changes:changes], 0xfe, 0xff, 0xff, 0xff, 0xff, 0xff, 0x7f),
+		[]byte(`{"kind":"edit"}`),
+	}
+	for n := range whole {
+		values = append(values, whole[:n])
+	}
+	for _, value := range values {
+		if _, err := new(schemas.Decoder).Decode(t.Context(), value); !errors.Is(err, schemas.ErrMalformed) {
+			t.Fatalf("%d bytes: got %v", len(value), err)
+		}
+	}
+}
+
+func FuzzDecode(f *testing.F) {
+	f.Add(encode(f, schemas.NewEncoder(), fullEvent()))
+	f.Fuzz(func(t *testing.T, value []byte) {
+		e, err := new(schemas.Decoder).Decode(t.Context(), value)
+		if (e == nil) == (err == nil) {
+			t.Fatalf("got %v and %v", e, err)
+		}
+	})
+}
+
+func BenchmarkCodec(b *testing.B) {
+	e := &schemas.Event{DSID: new("x"), OccurredAt: new(time.Now()), Actor: new("a"), Edit: fullEvent().Edit}
+	enc, dec := schemas.NewEncoder(), new(schemas.Decoder)
+	value := encode(b, schemas.NewEncoder(), e)
+	b.Run("encode", func(b *testing.B) {
+		for b.Loop() {
+			_, _ = enc.Encode(e)
+		}
+	})
+	b.Run("decode", func(b *testing.B) {
+		for b.Loop() {
+			_, _ = dec.Decode(b.Context(), value)
+		}
+	})
+}

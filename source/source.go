@@ -1,0 +1,96 @@
+// Package source holds the plain values that a warehouse hands to the
+// producer's sources and to verify. It has no behaviour that touches a
+// warehouse: each user of these values declares the interface that it needs.
+package source
+
+import (
+	"strings"
+	"time"
+
+	"github.com/auditfeed/auditfeed/schemas"
+)
+
+// Table names a table as its catalog spells it. A warehouse leaves out the
+// levels that it does not have.
+type Table struct {
+	Database, Schema, Name string
+}
+
+// String joins the parts with dots, quoting any that holds a dot or a quote.
+func (t Table) String() string {
+	parts := make([]string, 0, 3)
+	for _, p := range []string{t.Database, t.Schema, t.Name} {
+		if strings.ContainsAny(p, `."`) {
+			p = `"` + strings.ReplaceAll(p, `"`, `""`) + `"`
+		}
+		if p != "" {
+			parts = append(parts, p)
+		}
+	}
+	return strings.Join(parts, ".")
+}
+
+// Scope selects tables.
+type Scope struct {
+	// Schemas are patterns of the form schema or database.schema, where * and ?
+	// are wildcards and case is ignored. None means the source URL's schema.
+	Schemas []string
+	// Match narrows the tables in those schemas. Nil matches all.
+	Match func(Table) bool
+}
+
+// Stamp is a probe's answer for one table.
+type Stamp struct {
+	Table Table
+	// Token differs from an earlier one if the table's rows are worth reading
+	// again. Empty means unknown. It is only a hint: a sweep must still read an
+	// unchanged table now and then.
+	Token string
+}
+
+// Value is a cell as exact text: a number in decimal, a time in RFC 3339 UTC, a
+// date as 2006-01-02, a boolean as true or false, and bytes in lower-case hex.
+type Value struct {
+	Text string
+	Null bool
+}
+
+// Row is one row of a table whose columns are not known in advance. Its slices
+// are valid only during the call that receives it; its strings may be kept.
+type Row struct {
+	Columns []Field // the same for every row of one read
+	Values  []Value
+}
+
+// Field is a column of a result, with the type that the warehouse gives it.
+type Field struct {
+	Name, Type string
+}
+
+// Definition is a table's schema as the catalog shows it now.
+type Definition struct {
+	Table Table
+	// ID is the catalog's id for the table, which changes when the table is
+	// replaced. Empty if there is none.
+	ID      string
+	Columns []schemas.Column
+}
+
+// Alteration is what a warehouse remembers of one DDL statement on a table.
+type Alteration struct {
+	At time.Time // zero if unknown
+	By string    // empty if unknown
+	// LastOnly is true if the warehouse remembers only the latest statement, so
+	// that earlier ones may have been someone else's.
+	LastOnly bool
+	// Columns are those that the statement touched, if the warehouse says.
+	Columns []string
+	// RenamedFrom is set if the statement renamed a column to Columns[0].
+	RenamedFrom string
+}
+
+// Run is the present state of one run of the warehouse's own scheduler.
+type Run struct {
+	Job    schemas.Job
+	Origin string // the table or function that it was read from
+}

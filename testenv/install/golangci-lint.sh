@@ -1,0 +1,1 @@
+conda golangci-lint=2.12.2

@@ -1,0 +1,2 @@
+debian kcat
+ln -s "$(command -v kcat)" kcat
