@@ -1,0 +1,1 @@
+pypi 'fakesnow[server]==0.12.1'
