@@ -18,6 +18,9 @@ import (
 // driver ends a result early without saying so. A method that calls each stops
 // at each's first error, and returns it. No method retries for long: the caller
 // does, unless the error is a refusal. No error holds a secret or a cell's value.
+//
+// A table can be dropped between Probe and a read. The read then fails with
+// ErrNoTable, which is no refusal: probe again, rather than repeat the read.
 type Warehouse interface {
 	// Identity says which warehouse this is, so that a feed can tell it from a
 	// copy. It holds no secret, ignores the schema and the user, and wakes nothing.
@@ -90,7 +93,8 @@ type Scheduler interface {
 // Open checks the URL and connects to nothing. The zero Options work.
 type Options struct {
 	// Stall is how long a statement may go without giving a row before it is
-	// abandoned. Time spent in the caller's callback does not count.
+	// abandoned. Time spent in the caller's callback does not count. Zero means
+	// ten minutes.
 	Stall time.Duration
 	// MaxDelay is the longest that a change may go unread so that a stopped
 	// warehouse can stay stopped, where no free probe tells of changes.

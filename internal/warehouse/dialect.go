@@ -1,0 +1,91 @@
+package warehouse
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/auditfeed/auditfeed/source"
+)
+
+// Dialect is what differs between warehouses in a Reader's SQL. Values are
+// written as literals, since not every warehouse takes bind parameters.
+//
+// The functions of a column get it already quoted, with its type as
+// Config.Columns gave it. No value may make their expressions fail, as one bad
+// row would then block its table for good.
+type Dialect struct {
+	// Quote quotes one part of a name, and Literal a text.
+	Quote, Literal func(string) string
+	// Integer gives a column as a 64-bit integer, or NULL unless it holds exactly
+	// one: 12, 12.0 and ' 12' do, while 12.5, 'x' and 1e30 do not.
+	Integer func(column, typ string) string
+	// Text gives a column as text that compares byte by byte: JSON as its text,
+	// and bytes in hex.
+	Text func(column, typ string) string
+	// Instant gives a column as text that ParseTime reads, whatever the session's
+	// zone. A column that is not of a time type is best left to Text.
+	Instant func(column, typ string) string
+	// IsBinary reports whether a type holds bytes. It is not needed if Key is set.
+	IsBinary func(typ string) bool
+
+	// Key may give a cheaper way to group and match a ds_id than by its Text.
+	Key func(column, typ string) Key
+	// Values may replace (VALUES rows) AS v (columns).
+	Values func(rows string, columns []string) string
+
+	// MaxTables is how many tables one UNION ALL reads. Zero means 100.
+	MaxTables int
+	// MaxBytes is the longest statement. Zero means 900,000.
+	MaxBytes int
+	// Exact is true if the driver cannot cut a result short, or repeat rows,
+	// without an error. Otherwise Select has the warehouse number the rows.
+	Exact bool
+}
+
+// Key is how one ds_id column is read.
+type Key struct {
+	// Expr is what rows are grouped by and matched on.
+	Expr string
+	// Text and IsBinary are expressions of k, a value of Expr: its text, in hex if
+	// it is bytes, and 1 or 0 for whether it is.
+	Text, IsBinary string
+	// Literal turns those two back into a value of Expr.
+	Literal func(text string, binary bool) string
+}
+
+// QuoteWith returns a Dialect.Quote or Literal that doubles the mark inside.
+func QuoteWith(mark string) func(string) string {
+	return func(s string) string { return mark + strings.ReplaceAll(s, mark, mark+mark) + mark }
+}
+
+// Name quotes a table's full name.
+func (d *Dialect) Name(t source.Table) string {
+	name := d.Quote(t.Name)
+	if t.Schema != "" {
+		name = d.Quote(t.Schema) + "." + name
+	}
+	if t.Database != "" {
+		name = d.Quote(t.Database) + "." + name
+	}
+	return name
+}
+
+func (d *Dialect) key(column, typ string) Key {
+	if d.Key != nil {
+		return d.Key(column, typ)
+	}
+	k := Key{Expr: d.Text(column, typ), Text: "k", IsBinary: "0",
+		Literal: func(text string, _ bool) string { return d.Literal(text) }}
+	if d.IsBinary(typ) {
+		k.IsBinary = "1"
+	}
+	return k
+}
+
+func (d *Dialect) values(rows, columns []string) string {
+	list := strings.Join(rows, ", ")
+	if d.Values != nil {
+		return d.Values(list, columns)
+	}
+	return fmt.Sprintf("(VALUES %s) AS v (%s)", list, strings.Join(columns, ", "))
+}

@@ -1,0 +1,99 @@
+package warehouse
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/auditfeed/auditfeed/source"
+)
+
+// Numbers implements Warehouse.
+func (r *Reader) Numbers(ctx context.Context, spans []source.Span, each func(span int, editNum int64) error) error {
+	var pieces []piece
+	for i, s := range spans {
+		if s.First <= s.Last {
+			pieces = append(pieces, piece{Span: s, index: i, group: i})
+		}
+	}
+	return r.readPieces(ctx, spans, byTable(pieces), false, func(span int, n int64, _ [][]byte) error { return each(span, n) })
+}
+
+// Entries implements Warehouse.
+func (r *Reader) Entries(ctx context.Context, spans []source.Span, each func(*source.Entry) error) error {
+	var e source.Entry
+	return r.readPieces(ctx, spans, byTable(byDSID(spans)), true, func(span int, n int64, cells [][]byte) error {
+		edit, metadata := cells[1], cells[2]
+		var both strings.Builder // one allocation holds both texts
+		both.Grow(len(edit) + len(metadata))
+		both.Write(edit)
+		both.Write(metadata)
+		e = source.Entry{
+			Table: spans[span].Table, DSID: spans[span].DSID, EditNum: n, At: ParseTime(cells[0]),
+			Edit:     source.Value{Text: both.String()[:len(edit)], Null: edit == nil},
+			Metadata: source.Value{Text: both.String()[len(edit):], Null: metadata == nil},
+		}
+		return each(&e)
+	})
+}
+
+// readPieces calls each with the index of a row's span, its number and, if whole,
+// its time, edit and metadata.
+func (r *Reader) readPieces(ctx context.Context, spans []source.Span, pieces []piece, whole bool, each func(int, int64, [][]byte) error) error {
+	return r.withWALs(ctx, distinct(pieces, piece.table), func(wals map[source.Table]*wal) error {
+		p := planner{dialect: &r.dialect, wals: wals, whole: whole}
+		for sql := range p.statements(pieces) {
+			err := r.Query(ctx, sql, func(_ []source.Field, cells [][]byte) error {
+				var span, n int64
+				if err := integers(cells, &span, &n); err != nil {
+					return err
+				}
+				if span < 0 || span >= int64(len(spans)) {
+					return errors.New("the warehouse gave a row that was not asked for")
+				}
+				return each(int(span), n, cells[2:])
+			})
+			if err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// Rows implements Warehouse.
+func (r *Reader) Rows(ctx context.Context, table source.Table, each func(source.Row) error) error {
+	return r.Select(ctx, "SELECT * FROM "+r.dialect.Name(table), "", asRows(0, each))
+}
+
+// Versions implements Warehouse.
+func (r *Reader) Versions(ctx context.Context, table source.Table, first, last int64, each func(source.Row) error) error {
+	return r.withColumns(ctx, []source.Table{table}, func(columns map[source.Table][]source.Field) error {
+		c, err := r.find(table, columns[table], "an input table's data table", "ID", "ROW_VERSION", "TOMBSTONE_VERSION")
+		if err != nil {
+			return err
+		}
+		d := &r.dialect
+		id, version := d.key(c[0].name, c[0].typ).Expr, d.Integer(c[1].name, c[1].typ)
+		wanted := fmt.Sprintf("%[1]s BETWEEN %[3]d AND %[4]d OR %[2]s BETWEEN %[3]d AND %[4]d", version, d.Integer(c[2].name, c[2].typ), first, last)
+		// Users add columns at any time, so the remembered ones will not do for w.*.
+		sql := fmt.Sprintf("SELECT * FROM (SELECT w.*, %[1]s AS auditfeed_id, %[2]s AS auditfeed_version,"+
+			" CASE WHEN %[3]s THEN 1 ELSE LEAD(CASE WHEN %[3]s THEN 1 END) OVER (PARTITION BY %[1]s ORDER BY %[2]s) END AS auditfeed_wanted"+
+			" FROM %[4]s w WHERE %[1]s IN (SELECT %[1]s FROM %[4]s w WHERE %[3]s)) x WHERE auditfeed_wanted = 1",
+			id, version, wanted, d.Name(table))
+		return r.Select(ctx, sql, "auditfeed_id, auditfeed_version", asRows(3, each))
+	})
+}
+
+// asRows leaves out the last few columns, which are the statement's own.
+func asRows(own int, each func(source.Row) error) RowFunc {
+	var row source.Row
+	return func(fields []source.Field, cells [][]byte) error {
+		row.Columns, row.Values = fields[:len(fields)-own], row.Values[:0]
+		for _, cell := range cells[:len(row.Columns)] {
+			row.Values = append(row.Values, Value(cell))
+		}
+		return each(row)
+	}
+}
