@@ -11,21 +11,28 @@ const (
 	OpColumnAdded   = "column_added"
 	OpColumnDropped = "column_dropped"
 	OpColumnChanged = "column_changed"
+	OpColumnSeen    = "column_seen"
 )
+
+// NoticeSchemaRestored is the type of notice that ends a NoticeSchemaMissing.
+const NoticeSchemaRestored = "schema_restored"
 
 // DDL is one change to a table's schema.
 type DDL struct {
-	TableName     string     `avro:"table_name" json:"table_name"`
-	Op            string     `avro:"op" json:"op"`
-	ColumnName    *string    `avro:"column_name" json:"column_name"`
-	OldDefinition *Column    `avro:"old_definition" json:"old_definition"`
-	NewDefinition *Column    `avro:"new_definition" json:"new_definition"`
-	TableColumns  []Column   `avro:"table_columns" json:"table_columns"`
-	RenamedFrom   *string    `avro:"renamed_from" json:"renamed_from"`
-	Confirmed     bool       `avro:"confirmed" json:"confirmed"`
-	ActorInferred bool       `avro:"actor_inferred" json:"actor_inferred"`
-	NotBefore     *time.Time `avro:"not_before" json:"not_before"`
-	CatalogID     *string    `avro:"catalog_id" json:"catalog_id"`
+	TableName      string     `avro:"table_name" json:"table_name"`
+	Op             string     `avro:"op" json:"op"`
+	ColumnName     *string    `avro:"column_name" json:"column_name"`
+	OldDefinition  *Column    `avro:"old_definition" json:"old_definition"`
+	NewDefinition  *Column    `avro:"new_definition" json:"new_definition"`
+	TableColumns   []Column   `avro:"table_columns" json:"table_columns"`
+	RenamedFrom    *string    `avro:"renamed_from" json:"renamed_from"`
+	Confirmed      bool       `avro:"confirmed" json:"confirmed"`
+	ActorInferred  bool       `avro:"actor_inferred" json:"actor_inferred"`
+	NotBefore      *time.Time `avro:"not_before" json:"not_before"`
+	CatalogID      *string    `avro:"catalog_id" json:"catalog_id"`
+	RenamedTo      *string    `avro:"renamed_to" json:"renamed_to"`
+	ColumnPosition *int64     `avro:"column_position" json:"column_position"`
+	ColumnCount    *int64     `avro:"column_count" json:"column_count"`
 }
 
 // Column is a column's definition. What the catalog does not show is null.
@@ -39,4 +46,5 @@ type Column struct {
 	ColumnDefault    *string `avro:"column_default" json:"column_default"`
 	ColumnComment    *string `avro:"column_comment" json:"column_comment"`
 	CatalogID        *string `avro:"catalog_id" json:"catalog_id"`
+	DefinitionDigest *string `avro:"definition_digest" json:"definition_digest"`
 }
