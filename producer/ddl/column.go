@@ -1,0 +1,128 @@
+package ddl
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/auditfeed/auditfeed/schemas"
+)
+
+// longText is the length up to which the journal is trusted not to cut a text.
+// A column with a longer one is published with a digest, and compared by that.
+const longText = 64
+
+func equal[T comparable](a, b *T) bool {
+	return a == b || a != nil && b != nil && *a == *b
+}
+
+func value[T any](p *T) (v T) {
+	if p != nil {
+		v = *p
+	}
+	return v
+}
+
+func optional(s string) *string {
+	if s == "" {
+		return nil
+	}
+	return &s
+}
+
+// sameShape reports whether two columns hold the same kind of value.
+func sameShape(a, b *schemas.Column) bool {
+	return a.DataType == b.DataType && equal(a.Nullable, b.Nullable) && equal(a.MaxLength, b.MaxLength) &&
+		equal(a.NumericPrecision, b.NumericPrecision) && equal(a.NumericScale, b.NumericScale)
+}
+
+// sameDefinition compares a published column, which may be cut, with the catalog's.
+func sameDefinition(was, now *schemas.Column) bool {
+	if was.ColumnName == now.ColumnName && sameShape(was, now) &&
+		equal(was.ColumnDefault, now.ColumnDefault) && equal(was.ColumnComment, now.ColumnComment) && was.DefinitionDigest == nil {
+		return true
+	}
+	return was.DefinitionDigest != nil && *was.DefinitionDigest == digest(now)
+}
+
+// differentIDs reports whether the catalog says that two columns are not one.
+func differentIDs(a, b *schemas.Column) bool {
+	return a.CatalogID != nil && b.CatalogID != nil && *a.CatalogID != *b.CatalogID
+}
+
+func sameID(a, b *schemas.Column) bool {
+	return a.CatalogID != nil && equal(a.CatalogID, b.CatalogID)
+}
+
+// digest identifies a column's definition as it was before any cut. Digests are
+// in the topic, so what goes into one must never change.
+func digest(c *schemas.Column) string {
+	if c.DefinitionDigest != nil {
+		return *c.DefinitionDigest
+	}
+	h := sha256.New()
+	hashField(h, &c.ColumnName)
+	hashField(h, &c.DataType)
+	hashField(h, c.Nullable)
+	hashField(h, c.MaxLength)
+	hashField(h, c.NumericPrecision)
+	hashField(h, c.NumericScale)
+	hashField(h, c.ColumnDefault)
+	hashField(h, c.ColumnComment)
+	return hex.EncodeToString(h.Sum(nil)[:12])
+}
+
+func hashField[T any](h io.Writer, p *T) {
+	text := fmt.Sprint(value(p))
+	_, _ = fmt.Fprintf(h, "%t %d %s", p != nil, len(text), text)
+}
+
+func digestAll(columns []schemas.Column) string {
+	h := sha256.New()
+	for i := range columns {
+		h.Write([]byte(digest(&columns[i])))
+	}
+	return hex.EncodeToString(h.Sum(nil)[:12])
+}
+
+// clone returns a copy that shares no memory with c: the journal overwrites the
+// texts of what it is given, and a decoded event's texts pin its whole record.
+func clone(c *schemas.Column) schemas.Column {
+	return schemas.Column{
+		ColumnName: strings.Clone(c.ColumnName), DataType: strings.Clone(c.DataType),
+		Nullable: copyOf(c.Nullable), MaxLength: copyOf(c.MaxLength),
+		NumericPrecision: copyOf(c.NumericPrecision), NumericScale: copyOf(c.NumericScale),
+		ColumnDefault: cloneText(c.ColumnDefault), ColumnComment: cloneText(c.ColumnComment),
+		CatalogID: cloneText(c.CatalogID), DefinitionDigest: cloneText(c.DefinitionDigest),
+	}
+}
+
+func copyOf[T any](p *T) *T {
+	if p == nil {
+		return nil
+	}
+	return new(*p)
+}
+
+func cloneText(p *string) *string {
+	if p == nil {
+		return nil
+	}
+	return new(strings.Clone(*p))
+}
+
+// published returns c as an event carries it.
+func published(c *schemas.Column) *schemas.Column {
+	p := clone(c)
+	if max(len(c.DataType), len(value(c.ColumnDefault)), len(value(c.ColumnComment))) > longText {
+		p.DefinitionDigest = new(digest(c))
+	}
+	return &p
+}
+
+func indexOf(columns []schemas.Column, name string) int {
+	return slices.IndexFunc(columns, func(c schemas.Column) bool { return c.ColumnName == name })
+}

@@ -1,0 +1,212 @@
+package ddl
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/auditfeed/auditfeed/producer"
+	"github.com/auditfeed/auditfeed/schemas"
+	"github.com/auditfeed/auditfeed/source"
+)
+
+// scratchLife is how long one of Sigma's scratch tables must last to be published.
+const scratchLife = 10 * time.Second
+
+// scan is one comparison of the catalog with the State.
+type scan struct {
+	*Source
+	out      producer.Output
+	began    time.Time
+	since    time.Time // no unpublished change to a covered table is older
+	coverage coverage
+	was      sourceState
+	now      map[string]*source.Definition // by table_name
+}
+
+func (s *Source) scan(ctx context.Context, out producer.Output, began time.Time) error {
+	sc := scan{Source: s, out: out, began: began, was: s.state.view(s.opts.Name)}
+	home, err := sc.read(ctx)
+	if err != nil {
+		return err
+	}
+	if sc.coverage, err = s.announce(ctx, out, home, began); err != nil {
+		return err
+	}
+	if sc.since = sc.was.scanned; sc.since.IsZero() {
+		sc.since = sc.coverage.Since
+	}
+	missed := sc.missed()
+	if err := sc.restoreSchemas(ctx); err != nil {
+		return err
+	}
+	if err := sc.publishPresent(ctx, missed); err != nil {
+		return err
+	}
+	if err := sc.publishMissed(ctx, missed); err != nil {
+		return err
+	}
+	return sc.finish(ctx)
+}
+
+// read fills in sc.now, and returns the schemas that the URL's stands for.
+func (sc *scan) read(ctx context.Context) (home []string, err error) {
+	sc.now = make(map[string]*source.Definition, len(sc.was.tables))
+	for _, request := range sc.requests {
+		catalog, err := sc.warehouse.Catalog(ctx, request)
+		if err != nil {
+			return nil, fmt.Errorf("read the catalog: %w", err)
+		}
+		for i, def := range catalog {
+			sc.now[def.Table.String()] = &catalog[i]
+			if len(request.Schemas) == 0 && !slices.Contains(home, schemaOf(def.Table)) {
+				home = append(home, schemaOf(def.Table))
+			}
+		}
+	}
+	slices.Sort(home)
+	return home, nil
+}
+
+// publishPresent publishes what has changed in the tables that the scan found.
+func (sc *scan) publishPresent(ctx context.Context, missed []*table) error {
+	var names []string
+	var altered []source.Table
+	scratch := map[string]time.Time{}
+	for name, def := range sc.now {
+		op := sc.tableOp(sc.was.tables[name], def)
+		if op == "" && sameColumns(sc.was.tables[name], def.Columns) {
+			continue
+		}
+		if op == schemas.OpTableCreated && isScratch(def.Table) {
+			seen, ok := sc.scratch[name]
+			if !ok {
+				seen = sc.began
+			}
+			if sc.began.Sub(seen) < scratchLife {
+				scratch[name] = seen
+				continue
+			}
+		}
+		names = append(names, name)
+		if op != schemas.OpTableSeen {
+			altered = append(altered, def.Table)
+		}
+	}
+	history, err := sc.history(ctx, altered, sc.since)
+	if err != nil {
+		return err
+	}
+	slices.Sort(names)
+	for _, name := range names {
+		def := sc.now[name]
+		if err := sc.publishTable(ctx, def, history[def.Table], missed); err != nil {
+			return err
+		}
+	}
+	sc.scratch = scratch
+	return nil
+}
+
+// tableOp returns the table operation that def calls for, or "" if it is the
+// table that was published, whatever became of its columns.
+func (sc *scan) tableOp(was *table, def *source.Definition) string {
+	hasIDs := was != nil && was.ID != "" && def.ID != ""
+	switch {
+	case was.present() && hasIDs && was.ID != def.ID:
+		return schemas.OpTableReplaced
+	case was.present():
+		return ""
+	case !sc.coverage.covers(def.Table),
+		hasIDs && was.ID == def.ID,
+		!hasIDs && was != nil && was.Gone.Digest == digestAll(def.Columns):
+		return schemas.OpTableSeen
+	}
+	return schemas.OpTableCreated
+}
+
+// isScratch reports whether t may be one of the tables that Sigma makes and
+// drops again at sign-in, to test its grants.
+func isScratch(t source.Table) bool {
+	_, data := source.DataTable(t)
+	return strings.HasPrefix(strings.ToLower(t.Name), "sigds_") && !data && !source.IsWAL(t)
+}
+
+func (sc *scan) publishTable(ctx context.Context, def *source.Definition, history []source.Alteration, missed []*table) error {
+	name := def.Table.String()
+	was := sc.was.tables[name]
+	var changes []*schemas.DDL
+	if op := sc.tableOp(was, def); op == "" {
+		changes = columnChanges(was, def.Columns, history)
+	} else {
+		d := tableChange(op, def.Columns)
+		i := slices.IndexFunc(missed, func(t *table) bool { return def.ID != "" && t.ID == def.ID })
+		if i >= 0 && op != schemas.OpTableSeen {
+			d.RenamedFrom, d.Confirmed = new(missed[i].Name), true
+		}
+		changes = append(changes, d)
+	}
+	if err := sc.publish(ctx, def, changes, history); err != nil {
+		return err
+	}
+	if cut := sc.state.table(sc.opts.Name, name); cut != nil && cut.Partial {
+		return sc.publish(ctx, def, columnChanges(cut, def.Columns, nil), nil)
+	}
+	return nil
+}
+
+func (sc *scan) publish(ctx context.Context, def *source.Definition, changes []*schemas.DDL, history []source.Alteration) error {
+	for _, d := range changes {
+		e := sc.event(def.Table, def.ID, d)
+		d.ColumnCount = new(int64(len(def.Columns)))
+		if d.Op == schemas.OpTableSeen || d.Op == schemas.OpColumnSeen {
+			e.Backfill = !sc.coverage.covers(def.Table)
+		} else {
+			d.NotBefore = new(sc.notBefore(def.Table))
+			attribute(e, history, *d.NotBefore)
+		}
+		if err := sc.out.Append(ctx, e); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (sc *scan) event(t source.Table, id string, d *schemas.DDL) *schemas.Event {
+	d.TableName, d.CatalogID = t.String(), optional(id)
+	e := &schemas.Event{Kind: schemas.KindDDL, EventKey: sc.opts.Name + "/" + d.TableName, Origin: new(d.TableName), DDL: d}
+	if dsID, ok := source.DataTable(t); ok {
+		e.EventKey, e.DSID = dsID, &dsID
+	}
+	return e
+}
+
+// notBefore is a time before any unpublished change to t. A table that has come
+// back into scope may have changed at any time while it was out.
+func (sc *scan) notBefore(t source.Table) time.Time {
+	if sc.coverage.covers(t) {
+		return sc.since
+	}
+	return sc.coverage.Since
+}
+
+// finish records how far the feed has now looked.
+func (sc *scan) finish(ctx context.Context) error {
+	scanned, covered := sc.began, true
+	for name, since := range sc.absent {
+		scanned, covered = earlier(scanned, since), covered && sc.coverage.covers(split(name).table())
+	}
+	if len(sc.scratch) > 0 {
+		scanned = sc.since
+	}
+	if covered {
+		sc.coverage.Covered = &sc.coverage.Scope
+		if err := sc.coverage.store(ctx, sc.out, nil); err != nil {
+			return err
+		}
+	}
+	sc.state.setScanned(sc.opts.Name, scanned)
+	return nil
+}

@@ -1,0 +1,175 @@
+package ddl
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/auditfeed/auditfeed/internal/refusal"
+	"github.com/auditfeed/auditfeed/source"
+)
+
+// scope is which tables a source follows, in the form that its mark stores.
+type scope struct {
+	Schemas []string `json:"schemas,omitempty"`
+	Include []string `json:"include,omitempty"`
+	Exclude []string `json:"exclude,omitempty"`
+	// Home is what the source URL's schema turned out to be, if it is followed.
+	// Only a scan can tell, and a later one may find it empty.
+	Home []string `json:"home,omitempty"`
+}
+
+// normal drops the differences between lists of patterns that change nothing.
+func normal(patterns []string) []string {
+	lower := make([]string, len(patterns))
+	for i, p := range patterns {
+		lower[i] = strings.ToLower(p)
+	}
+	slices.Sort(lower)
+	return slices.Compact(lower)
+}
+
+func (s scope) samePatterns(o scope) bool {
+	return slices.Equal(s.Schemas, o.Schemas) && slices.Equal(s.Include, o.Include) && slices.Equal(s.Exclude, o.Exclude)
+}
+
+func (s scope) String() string {
+	schemas := s.Schemas
+	if len(schemas) == 0 {
+		schemas = s.Home
+	}
+	return fmt.Sprintf("schemas %q, include %q, exclude %q", schemas, s.Include, s.Exclude)
+}
+
+// filter is a scope's patterns, parsed.
+type filter struct {
+	schemas   []pattern // as schema.*
+	bare      []pattern // the includes that apply within schemas, or Home
+	qualified []pattern // the includes that name their own schemas
+	exclude   []pattern
+}
+
+func (s scope) filter() (f filter, err error) {
+	parse := func(what string, texts []string, most int) (patterns []pattern) {
+		for _, text := range texts {
+			p := split(text)
+			if len(p) > most || slices.Contains(p, "") {
+				err = errors.Join(err, refusal.Setting(fmt.Errorf("%s pattern %q is not valid", what, text),
+					`write a table as table, schema.table or database.schema.table, a schema as schema or database.schema, and a name with a dot in "double quotes"`))
+			}
+			patterns = append(patterns, p)
+		}
+		return patterns
+	}
+	for _, p := range parse("the schema", s.Schemas, 2) {
+		f.schemas = append(f.schemas, append(p, "*"))
+	}
+	for _, p := range parse("the include", s.Include, 3) {
+		if len(p) == 1 {
+			f.bare = append(f.bare, p)
+		} else {
+			f.qualified = append(f.qualified, p)
+		}
+	}
+	if len(s.Include) == 0 {
+		f.bare = []pattern{{"*"}}
+	}
+	f.exclude = parse("the exclude", s.Exclude, 3)
+	return f, err
+}
+
+func (f filter) usesHome() bool { return len(f.schemas) == 0 && len(f.bare) > 0 }
+
+// holds reports whether t is in scope, given the source URL's schema.
+func (f filter) holds(t source.Table, home []string) bool {
+	base := matchAny(f.schemas, t) || slices.Contains(home, schemaOf(t))
+	return (base && matchAny(f.bare, t) || matchAny(f.qualified, t)) && !matchAny(f.exclude, t)
+}
+
+// requests returns what to ask the warehouse for. One source.Scope cannot name
+// both the URL's schema and others, so there may be two, the URL's first.
+func (f filter) requests() (requests []source.Scope) {
+	if f.usesHome() {
+		requests = append(requests, source.Scope{Match: func(t source.Table) bool {
+			return matchAny(f.bare, t) && !matchAny(f.exclude, t)
+		}})
+	}
+	named := f.qualified
+	if len(f.bare) > 0 {
+		named = slices.Concat(f.schemas, named)
+	}
+	var schemas []string
+	for _, p := range named {
+		schemas = append(schemas, schemaOf(p.table()))
+	}
+	if len(schemas) > 0 {
+		requests = append(requests, source.Scope{Schemas: normal(schemas), Match: func(t source.Table) bool { return f.holds(t, nil) }})
+	}
+	return requests
+}
+
+func schemaOf(t source.Table) string {
+	return source.Table{Database: t.Database, Schema: t.Schema}.String()
+}
+
+// pattern is the parts of a dotted name, the table's last.
+type pattern []string
+
+// split undoes source.Table.String. It returns one empty part if a quote is open.
+func split(name string) (parts pattern) {
+	var part []byte
+	quoted := false
+	for i := 0; i < len(name); i++ {
+		switch c := name[i]; {
+		case quoted && strings.HasPrefix(name[i:], `""`):
+			part = append(part, c)
+			i++
+		case c == '"':
+			quoted = !quoted
+		case c == '.' && !quoted:
+			parts, part = append(parts, string(part)), part[:0]
+		default:
+			part = append(part, c)
+		}
+	}
+	if quoted {
+		return pattern{""}
+	}
+	return append(parts, string(part))
+}
+
+func (p pattern) table() source.Table {
+	p = append(pattern{"", ""}, p...)[len(p)-1:]
+	return source.Table{Database: p[0], Schema: p[1], Name: p[2]}
+}
+
+func matchAny(patterns []pattern, t source.Table) bool {
+	levels := []string{t.Database, t.Schema, t.Name}
+	return slices.ContainsFunc(patterns, func(p pattern) bool {
+		return slices.EqualFunc(p, levels[3-len(p):], func(glob, name string) bool {
+			return glob == "*" || match([]rune(glob), []rune(strings.ToLower(name)))
+		})
+	})
+}
+
+// match is path.Match without its escapes, classes and slashes, any of which
+// can be part of a table's name.
+func match(glob, name []rune) bool {
+	g, n, star, resume := 0, 0, -1, 0
+	for n < len(name) {
+		switch {
+		case g < len(glob) && glob[g] == '*':
+			star, resume = g, n
+			g++
+		case g < len(glob) && (glob[g] == '?' || glob[g] == name[n]):
+			g, n = g+1, n+1
+		case star >= 0:
+			resume++
+			g, n = star+1, resume
+		default:
+			return false
+		}
+	}
+	return strings.Trim(string(glob[g:]), "*") == ""
+}

@@ -1,0 +1,163 @@
+package jobs
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/binary"
+	"encoding/hex"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/auditfeed/auditfeed/schemas"
+)
+
+// State is the fold of a jobs topic: which states every source has published,
+// and under which key each job went. It implements producer.State, and is safe
+// for concurrent use.
+type State struct {
+	mu      sync.Mutex
+	sources map[string]*sourceState
+}
+
+type sourceState struct {
+	published set // the fingerprint of each job state and notice
+	jobs      set // a jobHash, then an index into keys
+	keys      []string
+	keyIndex  map[string]int
+}
+
+// jobHashLen leaves three bytes of an entry for its key. A collision here can
+// only put an object under another pipeline's key.
+const jobHashLen = 7
+
+// NewState returns the state of an empty topic.
+func NewState() *State { return &State{sources: map[string]*sourceState{}} }
+
+// of returns a source's part. The caller holds the lock.
+func (s *State) of(name string) *sourceState {
+	part := s.sources[name]
+	if part == nil {
+		part = &sourceState{keyIndex: map[string]int{}}
+		s.sources[strings.Clone(name)] = part
+	}
+	return part
+}
+
+// Fold implements producer.State. It takes a state's fingerprint from the
+// event's id, which neither masking nor truncation touches.
+func (s *State) Fold(e *schemas.Event) {
+	isJob := e.Kind == schemas.KindJob && e.Job != nil
+	id := e.EventID
+	if e.Notice != nil && e.Notice.NoticeType == schemas.NoticeUnreadable && e.Notice.SubjectID != nil {
+		id = *e.Notice.SubjectID
+	} else if !isJob {
+		return
+	}
+	var full stateID
+	if e.SourceName == nil || !full.parse(id) {
+		return
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	part := s.of(*e.SourceName)
+	part.published.add(full.fingerprint())
+	if isJob && e.Job.JobLevel == schemas.LevelJob {
+		job, i := jobHash(e.Job), part.intern(e.EventKey)
+		copy(job[jobHashLen:], []byte{byte(i >> 16), byte(i >> 8), byte(i)})
+		part.jobs.add(job)
+	}
+}
+
+func (p *sourceState) intern(key string) int {
+	i, ok := p.keyIndex[key]
+	if !ok {
+		i, key = len(p.keys), strings.Clone(key)
+		p.keys, p.keyIndex[key] = append(p.keys, key), i
+	}
+	return i
+}
+
+func keyIndex(job entry) int { return int(job[7])<<16 | int(job[8])<<8 | int(job[9]) }
+
+func (s *State) has(sourceName string, id stateID) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.of(sourceName).published.has(id.fingerprint())
+}
+
+// keyOf returns the key that a job was published under, or "". If there were
+// several, the answer does not depend on the order in which they were folded.
+func (s *State) keyOf(sourceName string, hash entry) (key string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	part := s.of(sourceName)
+	for _, job := range part.jobs.from(hash) {
+		if !bytes.Equal(job[:jobHashLen], hash[:jobHashLen]) {
+			break
+		}
+		key = max(key, part.keys[keyIndex(job)]) // any pipeline sorts after none
+	}
+	return key
+}
+
+// jobHash identifies the job that j is a state or an object of.
+func jobHash(j *schemas.Job) (e entry) {
+	sum := sha256.Sum256([]byte(j.JobSystem + "\x00" + j.JobID))
+	copy(e[:jobHashLen], sum[:])
+	return e
+}
+
+// stateID identifies one state of a job or object. In hex, it is the event's id.
+type stateID [16]byte
+
+func (id stateID) String() string     { return hex.EncodeToString(id[:]) }
+func (id stateID) fingerprint() entry { return entry(id[:len(entry{})]) }
+
+func (id *stateID) parse(text string) bool {
+	if len(text) != hex.EncodedLen(len(id)) {
+		return false
+	}
+	_, err := hex.Decode(id[:], []byte(text))
+	return err == nil
+}
+
+// identify must never change: every state would be published again. It leaves
+// out the outcome, which is our own reading; the error message, which masking
+// may hide; and an object's pipeline, which is unknown until its job appears.
+func identify(sourceName string, j *schemas.Job) stateID {
+	pipeline := j.PipelineID
+	if j.JobLevel != schemas.LevelJob {
+		pipeline = nil
+	}
+	var stage *string
+	if j.CustomStage != nil {
+		stage = new(strconv.FormatBool(*j.CustomStage))
+	}
+	b := make([]byte, 0, 512)
+	for _, text := range []*string{
+		&sourceName, &j.JobSystem, &j.JobLevel, &j.JobID, pipeline, j.ObjectName, j.Status,
+		j.PipelineSource, j.PipelineDestination, j.LoadMode, stage, j.EventName, j.Stage,
+	} {
+		if b = append(b, 0); text != nil {
+			b = append(binary.AppendUvarint(b[:len(b)-1], uint64(len(*text))+1), *text...)
+		}
+	}
+	for _, n := range []*int64{
+		millis(j.StartedAt), millis(j.EndedAt), j.DurationMS, j.InputRows, j.OutputRows, j.ErrorRows, j.BillableRows, j.Attempt,
+	} {
+		if b = append(b, 0); n != nil {
+			b = binary.AppendVarint(append(b[:len(b)-1], 1), *n)
+		}
+	}
+	sum := sha256.Sum256(b)
+	return stateID(sum[:len(stateID{})])
+}
+
+func millis(t *time.Time) *int64 {
+	if t == nil {
+		return nil
+	}
+	return new(t.UnixMilli())
+}
