@@ -1,0 +1,86 @@
+package format
+
+import (
+	"strconv"
+	"strings"
+
+	"github.com/auditfeed/auditfeed/internal/inert"
+	"github.com/auditfeed/auditfeed/schemas"
+)
+
+const (
+	cefOpening = "CEF:0|" + product + "|" + product + "|"
+	// ArcSight's limit for msg and most other text fields.
+	cefLength = 1023
+)
+
+var (
+	cefHeaderEscapes = strings.NewReplacer(`\`, `\\`, "|", `\|`)
+	cefValueEscapes  = strings.NewReplacer(`\`, `\\`, "=", `\=`, "\n", `\n`, "\r", `\r`)
+	cefSeverities    = []string{"1", "3", "5", "8", "10"}
+)
+
+// A cefLine is a header that extensions are being added to.
+type cefLine []byte
+
+func appendCEF(dst []byte, e *schemas.Event, o Options) ([]byte, error) {
+	d := Describe(e)
+	l := cefLine(append(dst, cefOpening...))
+	for _, field := range []string{o.Version, e.Kind + ":" + d.Action, e.Kind + " " + d.Action, cefSeverities[d.level()]} {
+		l = append(append(l, cefHeaderEscapes.Replace(name(field))...), '|')
+	}
+	l = strconv.AppendInt(append(l, "rt="...), d.Time.UnixMilli(), 10)
+	l.text("externalId", e.EventID)
+	l.text("cat", e.Kind)
+	l.text("act", d.Action)
+	l.text("outcome", outcome(e))
+	l.text("suser", value(e.Actor))
+	l.custom("cs1", "subject", d.Subject)
+	l.custom("cs2", "event_key", e.EventKey)
+	l.custom("cs3", "feed", e.Feed)
+	l.custom("cs4", "source_name", value(e.SourceName))
+	l.custom("cn1", "seq", decimal(&e.Seq))
+	switch {
+	case e.Edit != nil:
+		l.custom("cn2", "edit_num", decimal(&e.Edit.EditNum))
+		l.custom("cs5", "row_id", value(e.Edit.RowID))
+		l.text("request", value(e.Edit.URL))
+	case e.DDL != nil:
+		l.custom("cs5", "column_name", value(e.DDL.ColumnName))
+	case e.Job != nil:
+		l.custom("cs5", "job_id", e.Job.JobID)
+		l.custom("cs6", "object_name", value(e.Job.ObjectName))
+		l.custom("cn2", "output_rows", decimal(e.Job.OutputRows))
+		l.custom("cn3", "error_rows", decimal(e.Job.ErrorRows))
+		l.text("start", decimal(millis(e.Job.StartedAt)))
+		l.text("end", decimal(millis(e.Job.EndedAt)))
+	case e.Notice != nil:
+		l.custom("cn2", "first_edit_num", decimal(e.Notice.FirstEditNum))
+		l.custom("cn3", "last_edit_num", decimal(e.Notice.LastEditNum))
+	case e.Alert != nil:
+		l.text("cnt", decimal(&e.Alert.MatchCount))
+		l.custom("cs5", "evidence_ids", strings.Join(e.Alert.EvidenceIDs, ","))
+	}
+	l.text("msg", details(e))
+	return l, nil
+}
+
+func (l *cefLine) text(key, s string) {
+	if s != "" {
+		*l = append(*l, " "+key+"="+cefValueEscapes.Replace(inert.Except(inert.Clip(s, cefLength), "\r\n"))...)
+	}
+}
+
+func (l *cefLine) custom(key, label, s string) {
+	if s != "" {
+		l.text(key+"Label", label)
+		l.text(key, s)
+	}
+}
+
+func decimal(n *int64) string {
+	if n == nil {
+		return ""
+	}
+	return strconv.FormatInt(*n, 10)
+}

@@ -1,0 +1,122 @@
+package format
+
+import (
+	"reflect"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/auditfeed/auditfeed/internal/inert"
+	"github.com/auditfeed/auditfeed/schemas"
+)
+
+// A row is one changed cell, or a whole event that changed none. Its fields are
+// the columns of both cells and csv. event_id and cell_num identify it.
+type row struct {
+	OccurredAt  *time.Time `json:"occurred_at"`
+	Kind        string     `json:"kind"`
+	Op          string     `json:"op"`
+	Actor       *string    `json:"actor"`
+	Subject     string     `json:"subject"`
+	DSID        *string    `json:"ds_id"`
+	EditNum     *int64     `json:"edit_num"`
+	RowID       *string    `json:"row_id"`
+	ColumnID    *string    `json:"column_id"`
+	ColumnName  *string    `json:"column_name"`
+	ValueType   *string    `json:"value_type"`
+	OldValue    *string    `json:"old_value"`
+	OldState    *string    `json:"old_state"`
+	NewValue    *string    `json:"new_value"`
+	NewState    *string    `json:"new_state"`
+	Detail      *string    `json:"detail"`
+	Late        bool       `json:"late"`
+	Backfill    bool       `json:"backfill"`
+	Truncated   bool       `json:"truncated"`
+	EventID     string     `json:"event_id"`
+	CellNum     int64      `json:"cell_num"`
+	EventKey    string     `json:"event_key"`
+	Seq         int64      `json:"seq"`
+	PublishedAt time.Time  `json:"published_at"`
+}
+
+func rows(e *schemas.Event) []row {
+	d := Describe(e)
+	r := row{
+		Kind: e.Kind, Op: d.Action, Actor: e.Actor, Subject: d.Subject, DSID: e.DSID, Backfill: e.Backfill, Truncated: e.Truncated,
+		EventID: e.EventID, EventKey: e.EventKey, Seq: e.Seq, PublishedAt: e.PublishedAt.UTC(),
+	}
+	if e.OccurredAt != nil {
+		r.OccurredAt = &d.Time
+	}
+	if e.Edit == nil {
+		r.ColumnName, r.Detail = value(e.DDL).ColumnName, new(details(e))
+		return []row{r}
+	}
+	r.EditNum, r.RowID, r.Late = &e.Edit.EditNum, e.Edit.RowID, e.Edit.Late
+	if len(e.Edit.Changes) == 0 {
+		r.ColumnID, r.ValueType = e.Edit.ColumnID, e.Edit.ColumnType
+		return []row{r}
+	}
+	all := make([]row, len(e.Edit.Changes))
+	for i := range all {
+		c := &e.Edit.Changes[i]
+		r.CellNum, r.ColumnID, r.ColumnName, r.ValueType = int64(i+1), &c.ColumnID, c.ColumnName, c.ValueType
+		r.OldValue, r.OldState, r.NewValue, r.NewState = c.OldValue, &c.OldState, c.NewValue, &c.NewState
+		all[i] = r
+	}
+	return all
+}
+
+func appendCells(dst []byte, e *schemas.Event, _ Options) (_ []byte, err error) {
+	for _, r := range rows(e) {
+		if dst, err = appendDocument(dst, &r); err != nil {
+			return nil, err
+		}
+		dst = append(dst, '\n')
+	}
+	return dst[:len(dst)-1], nil
+}
+
+var csvHeader = func() string {
+	var names []string
+	for field := range reflect.TypeFor[row]().Fields() {
+		names = append(names, field.Tag.Get("json"))
+	}
+	return strings.Join(names, ",") + "\n"
+}()
+
+func appendCSV(dst []byte, e *schemas.Event, _ Options) ([]byte, error) {
+	for _, r := range rows(e) {
+		r.OldState, r.NewState = csvState(r.OldValue, r.OldState), csvState(r.NewValue, r.NewState)
+		fields := reflect.ValueOf(&r).Elem()
+		for i := range fields.NumField() {
+			dst = append(appendCSVField(dst, reflect.Indirect(fields.Field(i))), ',')
+		}
+		dst[len(dst)-1] = '\n'
+	}
+	return dst[:len(dst)-1], nil
+}
+
+// csvState says null outright, since most readers cannot tell "" from nothing.
+func csvState(v, state *string) *string {
+	if v == nil && value(state) == schemas.StateKnown {
+		return new("null")
+	}
+	return state
+}
+
+// appendCSVField quotes all text, which encoding/csv cannot be told to do. That
+// keeps "" apart from null for the readers that can, such as PostgreSQL's COPY.
+func appendCSVField(dst []byte, v reflect.Value) []byte {
+	switch v.Kind() {
+	case reflect.Invalid:
+		return dst
+	case reflect.Bool:
+		return strconv.AppendBool(dst, v.Bool())
+	case reflect.Int64:
+		return strconv.AppendInt(dst, v.Int(), 10)
+	case reflect.String:
+		return append(append(append(dst, '"'), strings.ReplaceAll(inert.Spreadsheet(v.String()), `"`, `""`)...), '"')
+	}
+	return v.Addr().Interface().(*time.Time).AppendFormat(dst, time.RFC3339Nano)
+}

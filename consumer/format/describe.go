@@ -1,0 +1,228 @@
+package format
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/auditfeed/auditfeed/internal/inert"
+	"github.com/auditfeed/auditfeed/schemas"
+)
+
+// A Description is what events of every kind have in common. Its text is the
+// source's own, and is not yet safe to show.
+type Description struct {
+	// Time is occurred_at, or published_at if that is unknown, in UTC.
+	Time time.Time
+	// Action is the operation, the job's outcome, the notice's type or the
+	// alert's rule. It is "unknown" if the event does not say.
+	Action string
+	// Subject is the table's title or name, or the pipeline; else the event's key.
+	Subject string
+	// Severity is info, low, medium, high or critical.
+	Severity string
+}
+
+// The severities, least first.
+var severities = []string{"info", "low", "medium", "high", "critical"}
+
+// Describe reads an event as all the formats do.
+func Describe(e *schemas.Event) Description {
+	d := Description{Time: e.PublishedAt.UTC(), Severity: "info"}
+	if e.OccurredAt != nil {
+		d.Time = e.OccurredAt.UTC()
+	}
+	switch {
+	case e.Edit != nil:
+		d.Action, d.Subject = value(e.Edit.Op), value(e.Edit.TableTitle)
+	case e.DDL != nil:
+		d.Action, d.Subject = e.DDL.Op, e.DDL.TableName
+		if slices.Contains([]string{schemas.OpTableDropped, schemas.OpTableReplaced, schemas.OpColumnDropped}, d.Action) {
+			d.Severity = "low"
+		}
+	case e.Job != nil:
+		d.Action = e.Job.Outcome
+		if e.Job.PipelineID != nil {
+			d.Subject = e.Job.JobSystem + "/" + *e.Job.PipelineID
+		}
+		if d.Action == schemas.OutcomeFailed {
+			d.Severity = "medium"
+		} else if d.Action == schemas.OutcomePartial || value(e.Job.ErrorRows) > 0 {
+			d.Severity = "low"
+		}
+	case e.Notice != nil:
+		if d.Action = e.Notice.NoticeType; d.Action != schemas.NoticeConfigChanged {
+			d.Severity = "medium"
+		}
+	case e.Alert != nil:
+		d.Action, d.Subject, d.Severity = e.Alert.RuleName, value(e.Alert.GroupKey), "medium"
+		if slices.Contains(severities, e.Alert.Severity) {
+			d.Severity = e.Alert.Severity
+		}
+	case e.Heartbeat != nil:
+		if d.Action = "healthy"; !e.Heartbeat.SourceHealthy {
+			d.Action, d.Severity = "unhealthy", "low"
+		}
+		if e.Heartbeat.Opening { // written before any source is polled
+			d.Action, d.Severity = "opening", "info"
+		}
+	}
+	d.Action, d.Subject = cmp.Or(d.Action, "unknown"), cmp.Or(d.Subject, e.EventKey)
+	return d
+}
+
+// level is the severity's place in severities.
+func (d Description) level() int { return slices.Index(severities, d.Severity) }
+
+// value returns what p points to, or the zero value.
+func value[T any](p *T) (v T) {
+	if p != nil {
+		v = *p
+	}
+	return v
+}
+
+// How much of an event a line of prose shows, in characters and cells.
+const (
+	shownName  = 80
+	shownValue = 60
+	shownProse = 400
+	shownCells = 8
+)
+
+func name(s string) string  { return inert.Terminal(inert.Clip(s, shownName)) }
+func prose(s string) string { return inert.Terminal(inert.Clip(s, shownProse)) }
+
+// quote marks where users' text ends, so that it cannot pose as the next field.
+func quote(s string, limit int) string { return strconv.Quote(inert.Clip(s, limit)) }
+
+// word quotes a name only if it could be misread.
+func word(s string) string {
+	if s == "" || strings.ContainsAny(s, ` "`) {
+		return quote(s, shownName)
+	}
+	return name(s)
+}
+
+// summary tells an event in one line of inert text.
+func summary(e *schemas.Event, d Description) string {
+	s := word(e.Kind) + " " + word(d.Action) + " " + quote(d.Subject, shownName)
+	if e.Actor != nil {
+		s += " by " + word(*e.Actor)
+	}
+	if details := details(e); details != "" {
+		s += ": " + details
+	}
+	return s
+}
+
+// details tells, as inert text, what the Description leaves out.
+func details(e *schemas.Event) string {
+	var p phrases
+	switch {
+	case e.Edit != nil:
+		p.edit(e.Edit)
+	case e.DDL != nil:
+		p.ddl(e.DDL)
+	case e.Job != nil:
+		p.job(e.Job)
+	case e.Notice != nil:
+		explanation, _, _ := strings.Cut(e.Notice.Detail, "\n")
+		p.add(explanation != "", prose(explanation))
+	case e.Alert != nil:
+		p.add(true, "["+word(e.Alert.Severity)+"] "+prose(e.Alert.Summary))
+	case e.Heartbeat != nil:
+		for _, s := range e.Heartbeat.SourceStates {
+			p.add(s.Problem != nil, word(s.SourceName)+": "+prose(value(s.Problem)))
+		}
+	}
+	p.add(e.Truncated, "(truncated)")
+	return strings.Join(p, " ")
+}
+
+type phrases []string
+
+func (p *phrases) add(when bool, phrase string) {
+	if when {
+		*p = append(*p, phrase)
+	}
+}
+
+func (p *phrases) edit(e *schemas.Edit) {
+	p.add(true, "#"+strconv.FormatInt(e.EditNum, 10))
+	p.add(e.Late, "(late)")
+	p.add(e.RowID != nil, "row "+word(value(e.RowID)))
+	p.add(e.ColumnID != nil, "column "+word(value(e.ColumnID)))
+	p.add(e.ColumnType != nil, "type "+word(value(e.ColumnType)))
+	var cells []string
+	for i, c := range e.Changes {
+		if i == shownCells {
+			cells = append(cells, fmt.Sprintf("and %d more", len(e.Changes)-i))
+			break
+		}
+		cells = append(cells, word(cmp.Or(value(c.ColumnName), c.ColumnID))+": "+cell(c.OldValue, c.OldState)+" → "+cell(c.NewValue, c.NewState))
+	}
+	p.add(len(cells) > 0, strings.Join(cells, ", "))
+}
+
+func cell(v *string, state string) string {
+	switch {
+	case state == schemas.StateUnknown:
+		return "?"
+	case state == schemas.StateTruncated && v != nil:
+		return quote(*v+"…", shownValue)
+	case state != schemas.StateKnown:
+		return "(" + word(state) + ")"
+	case v == nil:
+		return "null"
+	}
+	return quote(*v, shownValue)
+}
+
+func (p *phrases) ddl(d *schemas.DDL) {
+	p.add(d.ColumnName != nil, "column "+word(value(d.ColumnName)))
+	var definitions []string
+	for _, c := range []*schemas.Column{d.OldDefinition, d.NewDefinition} {
+		if c != nil {
+			definitions = append(definitions, definition(c))
+		}
+	}
+	p.add(len(definitions) > 0, strings.Join(definitions, " → "))
+	p.add(len(d.TableColumns) == 1, "1 column")
+	p.add(len(d.TableColumns) > 1, strconv.Itoa(len(d.TableColumns))+" columns")
+	p.add(d.RenamedFrom != nil, "renamed from "+word(value(d.RenamedFrom)))
+	p.add(!d.Confirmed && (d.RenamedFrom != nil || d.Op == schemas.OpTableDropped), "(unconfirmed)")
+	p.add(d.ActorInferred, "(actor inferred)")
+}
+
+func definition(c *schemas.Column) string {
+	s := name(c.DataType)
+	switch {
+	case strings.Contains(s, "("):
+	case c.MaxLength != nil:
+		s += fmt.Sprintf("(%d)", *c.MaxLength)
+	case c.NumericPrecision != nil && c.NumericScale != nil:
+		s += fmt.Sprintf("(%d,%d)", *c.NumericPrecision, *c.NumericScale)
+	}
+	if c.Nullable != nil && !*c.Nullable {
+		s += " NOT NULL"
+	}
+	if c.ColumnDefault != nil {
+		s += " DEFAULT " + quote(*c.ColumnDefault, shownValue)
+	}
+	return s
+}
+
+func (p *phrases) job(j *schemas.Job) {
+	p.add(true, "job "+word(j.JobID))
+	p.add(j.ObjectName != nil, "object "+word(value(j.ObjectName)))
+	p.add(j.Stage != nil, "stage "+word(value(j.Stage)))
+	p.add(j.DurationMS != nil, "took "+(time.Duration(value(j.DurationMS))*time.Millisecond).String())
+	p.add(j.InputRows != nil, fmt.Sprintf("in=%d", value(j.InputRows)))
+	p.add(j.OutputRows != nil, fmt.Sprintf("out=%d", value(j.OutputRows)))
+	p.add(value(j.ErrorRows) > 0, fmt.Sprintf("errors=%d", value(j.ErrorRows)))
+	p.add(j.ErrorMessage != nil, quote(value(j.ErrorMessage), shownProse))
+}

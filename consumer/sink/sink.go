@@ -1,0 +1,126 @@
+// Package sink delivers events to files, tables, topics, SIEMs and webhooks,
+// each named by a URL. It links the PostgreSQL and SQLite drivers.
+package sink
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/auditfeed/auditfeed/consumer/format"
+	"github.com/auditfeed/auditfeed/internal/refusal"
+	"github.com/auditfeed/auditfeed/schemas"
+)
+
+// A Sink is a place that events are delivered to. It is not safe for concurrent use.
+type Sink interface {
+	// Write delivers events in order. If the error is nil, each event is either
+	// durable or acknowledged, or is among the rejections, which are in order too.
+	//
+	// After an error, any of the events may have arrived. If the error is Fatal,
+	// stop. Otherwise write the whole batch again: delivery is at least once.
+	// Errors hold no secret and no cell's value.
+	Write(ctx context.Context, events []*schemas.Event) ([]Rejection, error)
+
+	// Close releases the sink. No event waits for it.
+	Close() error
+}
+
+// A Rejection is an event that the sink will never take, though it takes others.
+type Rejection struct {
+	// Index is the event's place in the batch.
+	Index int
+	// Reason holds no secret and no cell's value.
+	Reason string
+}
+
+// Fatal reports whether an error needs a person, such as a wrong token, index
+// or grant. Every other error is passing.
+func Fatal(err error) bool { return refusal.Is(err) }
+
+// Options adjust a sink. The zero value is usable.
+type Options struct {
+	// Format is one of format.Names. If empty, it is the one that suits the sink.
+	Format string
+	// Color colours the text format, on Stdout only.
+	Color bool
+	// Version is the product's version, for the formats that name their producer.
+	Version string
+	// Stdout is where the URL "-" writes. If nil, it is os.Stdout. It is never closed.
+	Stdout io.Writer
+	// Now dates a webhook's signature. If nil, it is time.Now.
+	Now func() time.Time
+}
+
+// A scheme is one kind of sink.
+type scheme struct {
+	// name starts the Name of each such sink.
+	name string
+	// formats are the ones that make sense for it, the default first.
+	formats []string
+	open    func(*target, *format.Encoder, Options) (Sink, error)
+}
+
+var schemes = func() map[string]scheme {
+	all := map[string]scheme{}
+	for names, s := range map[string]scheme{
+		"stdout": {"stdout", format.Names(), openStream},
+		"file":   {"file", format.Names(), openFile},
+	} {
+		for name := range strings.FieldsSeq(names) {
+			all[name] = s
+		}
+	}
+	return all
+}()
+
+func unknownScheme() error {
+	var known []string
+	for _, name := range slices.Sorted(maps.Keys(schemes)) {
+		known = append(known, name+":")
+	}
+	return refusal.Setting(errors.New("the sink's URL has no known scheme"), "start it with one of "+strings.Join(known, " "))
+}
+
+// Open checks a sink's URL, secrets and certificates, and returns the sink. The
+// URLs "" and "-" are standard output. It opens a local file at once, but
+// leaves the network to Write, so every error from Open is Fatal.
+func Open(ctx context.Context, url string, o Options) (Sink, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	t, err := parse(url)
+	if err != nil {
+		return nil, err
+	}
+	if o.Stdout == nil {
+		o.Stdout = os.Stdout
+	}
+	if o.Now == nil {
+		o.Now = time.Now
+	}
+	if o.Format == "" {
+		o.Format = t.defaultFormat()
+	}
+	enc, err := format.New(o.Format, format.Options{Color: o.Color && t.Scheme == "stdout", Version: o.Version})
+	if err != nil {
+		return nil, err
+	}
+	if !slices.Contains(t.kind.formats, o.Format) {
+		return nil, refusal.Setting(fmt.Errorf("a %s sink cannot take the format %s", t.kind.name, o.Format), "use "+strings.Join(t.kind.formats, ", "))
+	}
+	s, err := t.kind.open(t, enc, o)
+	if err != nil {
+		if !refusal.Is(err) {
+			err = refusal.Setting(err, "")
+		}
+		return nil, fmt.Errorf("open the %s sink: %w", t.kind.name, err)
+	}
+	return s, nil
+}
