@@ -86,6 +86,9 @@ func (w *jsonWriter) ddl(d *DDL) {
 	w.flag(`,"actor_inferred":`, &d.ActorInferred)
 	w.time(`,"not_before":`, d.NotBefore)
 	w.text(`,"catalog_id":`, d.CatalogID)
+	w.text(`,"renamed_to":`, d.RenamedTo)
+	w.long(`,"column_position":`, d.ColumnPosition)
+	w.long(`,"column_count":`, d.ColumnCount)
 	w.end()
 }
 
@@ -99,6 +102,7 @@ func (w *jsonWriter) column(c *Column) {
 	w.text(`,"column_default":`, c.ColumnDefault)
 	w.text(`,"column_comment":`, c.ColumnComment)
 	w.text(`,"catalog_id":`, c.CatalogID)
+	w.text(`,"definition_digest":`, c.DefinitionDigest)
 	w.end()
 }
 
