@@ -1,0 +1,183 @@
+package kafka
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"io"
+	"slices"
+	"time"
+
+	"github.com/klauspost/compress/s2"
+	"github.com/segmentio/kafka-go/compress"
+	"github.com/twmb/franz-go/pkg/kbin"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// Record is one Kafka record. Offset and Producer are set only on reading.
+type Record struct {
+	Offset     int64
+	Time       time.Time
+	Key, Value []byte
+	Headers    []Header
+	Producer   Producer
+}
+
+// Header is one header of a record.
+type Header struct {
+	Key   string
+	Value []byte
+}
+
+// Header returns the value of the last header with that key.
+func (r *Record) Header(key string) (value []byte, ok bool) {
+	for _, h := range slices.Backward(r.Headers) {
+		if h.Key == key {
+			return h.Value, true
+		}
+	}
+	return nil, false
+}
+
+const (
+	// BatchOverhead and RecordOverhead bound what the wire format adds to the
+	// keys, values and headers of a batch and of each record in it.
+	BatchOverhead  = 61
+	RecordOverhead = 32
+
+	sizeEnd  = 12 // a batch's size counts from here
+	magicAt  = 16
+	crcAt    = 17
+	crcStart = 21 // the CRC covers all from here on
+
+	codecMask   = 7
+	controlFlag = 0x20
+	// maxInflated keeps a foreign batch from exhausting memory.
+	maxInflated = 256 << 20
+)
+
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+// A batchEncoder writes record batches, and reuses its memory between them.
+type batchEncoder struct{ plain, packed, wire []byte }
+
+// encode returns records as one batch, after the four bytes of size that
+// RawProduce wants. Snappy is the codec because it costs both us and the broker
+// the least CPU.
+func (e *batchEncoder) encode(records []Record, p Producer, sequence int32) []byte {
+	first := records[0].Time.UnixMilli()
+	last := first
+	b := e.plain[:0]
+	for i := range records {
+		at := records[i].Time.UnixMilli()
+		b, last = appendRecord(b, &records[i], int32(i), at-first), max(last, at)
+	}
+	e.plain = b
+	batch := kmsg.RecordBatch{
+		PartitionLeaderEpoch: -1, Magic: 2, LastOffsetDelta: int32(len(records) - 1),
+		FirstTimestamp: first, MaxTimestamp: last,
+		ProducerID: p.ID, ProducerEpoch: p.Epoch, FirstSequence: sequence,
+		NumRecords: int32(len(records)), Records: b,
+	}
+	if e.packed = s2.EncodeSnappy(e.packed[:cap(e.packed)], b); len(e.packed) < len(b) {
+		batch.Attributes, batch.Records = int16(compress.Snappy), e.packed
+	}
+	size := BatchOverhead + len(batch.Records)
+	batch.Length = int32(size - sizeEnd)
+	e.wire = batch.AppendTo(kbin.AppendInt32(e.wire[:0], int32(size)))
+	binary.BigEndian.PutUint32(e.wire[4+crcAt:], crc32.Checksum(e.wire[4+crcStart:], castagnoli))
+	return e.wire
+}
+
+func appendRecord(b []byte, r *Record, offsetDelta int32, timeDelta int64) []byte {
+	sized := func(n int) int { return kbin.VarintLen(int32(n)) + n }
+	size := 1 + kbin.VarlongLen(timeDelta) + kbin.VarintLen(offsetDelta) +
+		sized(len(r.Key)) + sized(len(r.Value)) + kbin.VarintLen(int32(len(r.Headers)))
+	for _, h := range r.Headers {
+		size += sized(len(h.Key)) + sized(len(h.Value))
+	}
+	b = append(kbin.AppendVarint(b, int32(size)), 0)
+	b = kbin.AppendVarint(kbin.AppendVarlong(b, timeDelta), offsetDelta)
+	b = kbin.AppendVarintBytes(kbin.AppendVarintBytes(b, r.Key), r.Value)
+	b = kbin.AppendVarint(b, int32(len(r.Headers)))
+	for _, h := range r.Headers {
+		b = kbin.AppendVarintBytes(kbin.AppendVarintString(b, h.Key), h.Value)
+	}
+	return b
+}
+
+// cutBatch splits off the first batch of a fetch, whose last may be incomplete.
+func cutBatch(b []byte) (batch, rest []byte, ok bool) {
+	if len(b) < sizeEnd {
+		return nil, nil, false
+	}
+	size := sizeEnd + int64(binary.BigEndian.Uint32(b[sizeEnd-4:]))
+	if size > int64(len(b)) {
+		return nil, nil, false
+	}
+	return b[:size], b[size:], true
+}
+
+// decodeBatch returns a batch's records, which refer to raw, and the offset
+// after them. Transaction markers have no records.
+func decodeBatch(raw []byte) (records []Record, next int64, err error) {
+	var batch kmsg.RecordBatch
+	if len(raw) < BatchOverhead || raw[magicAt] != 2 || batch.ReadFrom(raw) != nil {
+		return nil, 0, errors.New("it is not in Kafka's record format 2")
+	}
+	if crc32.Checksum(raw[crcStart:], castagnoli) != uint32(batch.CRC) {
+		return nil, 0, errors.New("its CRC does not match")
+	}
+	next = batch.FirstOffset + int64(batch.LastOffsetDelta) + 1
+	if batch.Attributes&controlFlag != 0 {
+		return nil, next, nil
+	}
+	plain, err := inflate(compress.Compression(batch.Attributes&codecMask), batch.Records)
+	if err != nil {
+		return nil, 0, fmt.Errorf("decompress it: %w", err)
+	}
+	records = make([]Record, 0, max(0, min(int(batch.NumRecords), len(plain)/8)))
+	for in := (kbin.Reader{Src: plain}); len(in.Src) > 0; {
+		body := kbin.Reader{Src: in.VarintBytes()}
+		body.Int8() // attributes
+		r := Record{Producer: Producer{batch.ProducerID, batch.ProducerEpoch}}
+		r.Time = time.UnixMilli(batch.FirstTimestamp + body.Varlong())
+		r.Offset = batch.FirstOffset + int64(body.Varint())
+		r.Key, r.Value = body.VarintBytes(), body.VarintBytes()
+		for n := body.Varint(); n > 0 && body.Ok(); n-- {
+			r.Headers = append(r.Headers, Header{body.VarintString(), body.VarintBytes()})
+		}
+		if !in.Ok() || !body.Ok() {
+			return nil, 0, errors.New("a record is cut short")
+		}
+		records = append(records, r)
+	}
+	return records, next, nil
+}
+
+// Java wraps Snappy blocks in a framing of its own, which starts like this.
+var xerialMagic = []byte("\x82SNAPPY\x00")
+
+func inflate(codec compress.Compression, b []byte) ([]byte, error) {
+	tooLarge := fmt.Errorf("it holds more than %d bytes", maxInflated)
+	switch {
+	case codec == compress.None:
+		return b, nil
+	case codec == compress.Snappy && !bytes.HasPrefix(b, xerialMagic):
+		if n, _ := s2.DecodedLen(b); n > maxInflated {
+			return nil, tooLarge
+		}
+		return s2.Decode(nil, b)
+	case codec.Codec() == nil:
+		return nil, fmt.Errorf("unknown codec %d", codec)
+	}
+	r := codec.Codec().NewReader(bytes.NewReader(b))
+	defer r.Close()
+	plain, err := io.ReadAll(io.LimitReader(r, maxInflated+1))
+	if len(plain) > maxInflated {
+		return nil, tooLarge
+	}
+	return plain, err
+}

@@ -1,0 +1,74 @@
+package kafka
+
+import (
+	"context"
+	"encoding/binary"
+	"fmt"
+	"io"
+
+	"github.com/segmentio/kafka-go/protocol"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// An exchange sends one request over kafka-go's connections, but leaves the
+// response's bytes alone. Two requests need that. kafka-go answers Metadata
+// from a cache; and its Fetch drops a batch that it cannot parse without saying
+// so, and copies every record several times.
+//
+// The request's version must be one without tagged fields.
+type exchange struct {
+	request kmsg.Request
+	// topic and partition route the request to a leader, if topic is set.
+	topic     string
+	partition int
+}
+
+const maxResponse = 256 << 20
+
+func (c *Client) exchange(ctx context.Context, x exchange) (kmsg.Response, error) {
+	reply, err := c.transport.RoundTrip(ctx, c.api.Addr, &x)
+	if err != nil {
+		return nil, err
+	}
+	return reply.(exchanged).Response, nil
+}
+
+type exchanged struct{ kmsg.Response }
+
+func (r exchanged) ApiKey() protocol.ApiKey { return protocol.ApiKey(r.Key()) }         //nolint:revive // kafka-go's name
+func (x *exchange) ApiKey() protocol.ApiKey { return protocol.ApiKey(x.request.Key()) } //nolint:revive // kafka-go's name
+
+func (x *exchange) Required(map[protocol.ApiKey]int16) bool { return true }
+
+func (x *exchange) Broker(cluster protocol.Cluster) (protocol.Broker, error) {
+	if x.topic == "" {
+		return protocol.Broker{ID: -1}, nil
+	}
+	p, known := cluster.Topics[x.topic].Partitions[int32(x.partition)]
+	leader, alive := cluster.Brokers[p.Leader]
+	if !known || !alive {
+		return leader, protocol.NewErrNoLeader(x.topic, int32(x.partition))
+	}
+	return leader, nil
+}
+
+func (x *exchange) RawExchange(conn io.ReadWriter) (protocol.Message, error) {
+	formatter := kmsg.NewRequestFormatter(kmsg.FormatterClientID("auditfeed"))
+	if _, err := conn.Write(formatter.AppendRequest(nil, x.request, 0)); err != nil {
+		return nil, err
+	}
+	var header [8]byte // size and correlation id
+	if _, err := io.ReadFull(conn, header[:]); err != nil {
+		return nil, err
+	}
+	size := binary.BigEndian.Uint32(header[:])
+	if size < 4 || size > maxResponse {
+		return nil, fmt.Errorf("the broker announces a response of %d bytes", size)
+	}
+	body := make([]byte, size-4)
+	if _, err := io.ReadFull(conn, body); err != nil {
+		return nil, err
+	}
+	response := x.request.ResponseKind()
+	return exchanged{response}, response.ReadFrom(body)
+}

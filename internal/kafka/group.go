@@ -1,0 +1,258 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	kafkago "github.com/segmentio/kafka-go"
+	"github.com/segmentio/kafka-go/protocol/describegroups"
+
+	"github.com/auditfeed/auditfeed/internal/retry"
+)
+
+// ErrRebalance is wrapped when a group's generation is over for this member.
+var ErrRebalance = errors.New("the consumer group is rebalancing")
+
+// Group is one process's membership of a consumer group. Commit may be called
+// beside Stay; no other calls may overlap.
+type Group struct {
+	client  *Client
+	id      string
+	session time.Duration
+
+	member     string
+	generation int
+}
+
+// DefaultSession is the shortest session that brokers allow unless told otherwise.
+const DefaultSession = 6 * time.Second
+
+const (
+	groupHeartbeat = 500 * time.Millisecond
+	// rebalanceWait is how long live members get to finish their work and rejoin.
+	rebalanceWait = 30 * time.Second
+)
+
+// Group joins nothing yet. A member that is silent for a session is dropped.
+func (c *Client) Group(id string, session time.Duration) *Group {
+	if session == 0 {
+		session = DefaultSession
+	}
+	return &Group{client: c, id: id, session: session}
+}
+
+// Member is what one member tells the group's leader.
+type Member struct {
+	Topics []string
+	Data   []byte
+}
+
+// Share is what the leader gives one member.
+type Share struct {
+	Partitions []Partition
+	Data       []byte
+}
+
+// Assignor divides a group's work. It returns one Share for each member.
+type Assignor struct {
+	Name   string
+	Assign func(ctx context.Context, members []Member) ([]Share, error)
+}
+
+// Join waits for the group's next generation, and returns this member's share.
+func (g *Group) Join(ctx context.Context, self Member, a Assignor) (share Share, err error) {
+	c := g.client
+	err = c.doWithin(ctx, "join group "+g.id, c.cfg.RetryFor, rebalanceWait+g.session+requestTimeout, func(ctx context.Context) (err error) {
+		for {
+			share, err = g.joinOnce(ctx, self, a)
+			if errors.Is(err, kafkago.UnknownMemberId) {
+				g.member = ""
+			}
+			if !errors.Is(err, kafkago.MemberIDRequired) && !isRebalance(err) {
+				return err
+			}
+		}
+	})
+	return share, err
+}
+
+func isRebalance(err error) bool {
+	return errors.Is(err, kafkago.RebalanceInProgress) || errors.Is(err, kafkago.IllegalGeneration) || errors.Is(err, kafkago.UnknownMemberId)
+}
+
+func (g *Group) joinOnce(ctx context.Context, self Member, a Assignor) (Share, error) {
+	joined, err := g.client.api.JoinGroup(ctx, &kafkago.JoinGroupRequest{
+		GroupID: g.id, MemberID: g.member, SessionTimeout: g.session, RebalanceTimeout: rebalanceWait, ProtocolType: "consumer",
+		Protocols: []kafkago.GroupProtocol{{Name: a.Name, Metadata: kafkago.GroupProtocolSubscription{Topics: self.Topics, UserData: self.Data}}},
+	})
+	if err != nil {
+		return Share{}, err
+	}
+	if joined.MemberID != "" {
+		g.member = joined.MemberID
+	}
+	if joined.Error != nil {
+		return Share{}, joined.Error
+	}
+	g.generation = joined.GenerationID
+	req := &kafkago.SyncGroupRequest{GroupID: g.id, MemberID: g.member, GenerationID: g.generation, ProtocolType: "consumer", ProtocolName: a.Name}
+	if joined.LeaderID == g.member {
+		if req.Assignments, err = assign(ctx, a, joined.Members); err != nil {
+			return Share{}, err
+		}
+	}
+	synced, err := g.client.api.SyncGroup(ctx, req)
+	if err != nil {
+		return Share{}, err
+	}
+	share := Share{Data: synced.Assignment.UserData}
+	for topic, indexes := range synced.Assignment.AssignedPartitions {
+		for _, i := range indexes {
+			share.Partitions = append(share.Partitions, Partition{topic, i})
+		}
+	}
+	return share, synced.Error
+}
+
+func assign(ctx context.Context, a Assignor, joined []kafkago.JoinGroupResponseMember) ([]kafkago.SyncGroupRequestAssignment, error) {
+	slices.SortFunc(joined, func(a, b kafkago.JoinGroupResponseMember) int { return strings.Compare(a.ID, b.ID) })
+	members := make([]Member, len(joined))
+	for i, m := range joined {
+		members[i] = Member{m.Metadata.Topics, m.Metadata.UserData}
+	}
+	shares, err := a.Assign(ctx, members)
+	var out []kafkago.SyncGroupRequestAssignment
+	for i, share := range shares {
+		indexes := map[string][]int{}
+		for _, p := range share.Partitions {
+			indexes[p.Topic] = append(indexes[p.Topic], p.Index)
+		}
+		out = append(out, kafkago.SyncGroupRequestAssignment{
+			MemberID: joined[i].ID, Assignment: kafkago.GroupProtocolAssignment{AssignedPartitions: indexes, UserData: share.Data},
+		})
+	}
+	return out, err
+}
+
+// Generation counts the group's rebalances, as of the last Join.
+func (g *Group) Generation() int { return g.generation }
+
+// Stay keeps the membership alive until ctx or the generation ends.
+func (g *Group) Stay(ctx context.Context) error {
+	for {
+		if err := retry.Sleep(ctx, groupHeartbeat); err != nil {
+			return err
+		}
+		// A short timeout, or one dead coordinator would use up the session.
+		err := g.client.doWithin(ctx, "stay in group "+g.id, g.client.cfg.RetryFor, g.session/2, func(ctx context.Context) error {
+			r, err := g.client.api.Heartbeat(ctx, &kafkago.HeartbeatRequest{GroupID: g.id, MemberID: g.member, GenerationID: int32(g.generation)})
+			if err != nil {
+				return err
+			}
+			return ended(r.Error)
+		})
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func ended(err error) error {
+	if isRebalance(err) {
+		return finalError{ErrRebalance}
+	}
+	return err
+}
+
+// Leave hands this member's share to the others at once. If it fails, they get
+// it when the session runs out.
+func (g *Group) Leave(ctx context.Context) {
+	if g.member == "" {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
+	defer cancel()
+	_, _ = g.client.api.LeaveGroup(ctx, &kafkago.LeaveGroupRequest{GroupID: g.id, Members: []kafkago.LeaveGroupRequestMember{{ID: g.member}}})
+	g.member = ""
+}
+
+// Size returns how many members the group has, without joining it.
+func (g *Group) Size(ctx context.Context) (n int, err error) {
+	err = g.client.do(ctx, "describe group "+g.id, func(ctx context.Context) error {
+		reply, err := g.client.transport.RoundTrip(ctx, g.client.api.Addr, &describegroups.Request{Groups: []string{g.id}})
+		if err != nil {
+			return err
+		}
+		for _, group := range reply.(*describegroups.Response).Groups {
+			n, err = len(group.Members), codeError(group.ErrorCode)
+		}
+		if errors.Is(err, kafkago.GroupIdNotFound) {
+			return nil
+		}
+		return err
+	})
+	return n, err
+}
+
+// Commit is a group's place in a partition.
+type Commit struct {
+	Offset   int64
+	Metadata string
+}
+
+// Commit stores the group's places.
+func (g *Group) Commit(ctx context.Context, commits map[Partition]Commit) error {
+	req := &kafkago.OffsetCommitRequest{GroupID: g.id, MemberID: g.member, GenerationID: g.generation, Topics: map[string][]kafkago.OffsetCommit{}}
+	for p, c := range commits {
+		req.Topics[p.Topic] = append(req.Topics[p.Topic], kafkago.OffsetCommit{Partition: p.Index, Offset: c.Offset, Metadata: c.Metadata})
+	}
+	return g.client.do(ctx, "commit for group "+g.id, func(ctx context.Context) error {
+		r, err := g.client.api.OffsetCommit(ctx, req)
+		if err != nil {
+			return err
+		}
+		for _, partitions := range r.Topics {
+			for _, p := range partitions {
+				if p.Error != nil {
+					return ended(p.Error)
+				}
+			}
+		}
+		return nil
+	})
+}
+
+// Committed returns the group's places in those of the partitions where it has one.
+func (g *Group) Committed(ctx context.Context, partitions []Partition) (map[Partition]Commit, error) {
+	commits := map[Partition]Commit{}
+	if len(partitions) == 0 {
+		return commits, nil
+	}
+	req := &kafkago.OffsetFetchRequest{GroupID: g.id, Topics: map[string][]int{}}
+	for _, p := range partitions {
+		req.Topics[p.Topic] = append(req.Topics[p.Topic], p.Index)
+	}
+	return commits, g.client.do(ctx, "read the offsets of group "+g.id, func(ctx context.Context) error {
+		r, err := g.client.api.OffsetFetch(ctx, req)
+		if err != nil {
+			return err
+		}
+		for topic, answers := range r.Topics {
+			for _, a := range answers {
+				if a.Error != nil {
+					return a.Error
+				}
+				if a.CommittedOffset >= 0 {
+					commits[Partition{topic, a.Partition}] = Commit{a.CommittedOffset, a.Metadata}
+				}
+			}
+		}
+		if errors.Is(r.Error, kafkago.GroupIdNotFound) {
+			return nil
+		}
+		return r.Error
+	})
+}

@@ -1,0 +1,137 @@
+package kafka
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"time"
+
+	kafkago "github.com/segmentio/kafka-go"
+	"github.com/segmentio/kafka-go/protocol"
+)
+
+// Producer is the identity under which Kafka recognises a repeated batch, and
+// refuses an older writer's.
+type Producer struct {
+	ID    int64
+	Epoch int16
+}
+
+// Anonymous is no producer: its batches are stored again if they are resent.
+var Anonymous = Producer{-1, -1}
+
+// LastEpoch is never issued, so a batch under it fences every holder of an id.
+const LastEpoch = math.MaxInt16
+
+var (
+	// ErrFenced is wrapped when a newer producer has taken over.
+	ErrFenced = errors.New("another producer has taken over")
+	// ErrTooLarge is wrapped when a topic does not take a batch of that size.
+	ErrTooLarge = errors.New("the batch is larger than the topic's max.message.bytes")
+)
+
+// InitProducer takes the next epoch of a transactional id. Given Anonymous, it
+// takes the id from whoever has it. Given the producer held, it fails with
+// ErrFenced if another has taken the id since.
+func (c *Client) InitProducer(ctx context.Context, transactionalID string, held Producer) (p Producer, err error) {
+	err = c.do(ctx, "take an epoch of "+transactionalID, func(ctx context.Context) error {
+		r, err := c.api.InitProducerID(ctx, &kafkago.InitProducerIDRequest{
+			TransactionalID: transactionalID, TransactionTimeoutMs: 10_000, // no transaction is ever begun
+			ProducerID: int(held.ID), ProducerEpoch: int(held.Epoch),
+		})
+		if err != nil {
+			return err
+		}
+		p = Producer{int64(r.Producer.ProducerID), int16(r.Producer.ProducerEpoch)}
+		return outcome(r.Error)
+	})
+	return p, err
+}
+
+// outcome picks out the answers that sending the same request again cannot change.
+func outcome(err error) error {
+	switch code, _ := errors.AsType[kafkago.Error](err); code {
+	case kafkago.InvalidProducerEpoch, kafkago.ProducerFenced, kafkago.InvalidProducerIDMapping:
+		return finalError{ErrFenced}
+	case kafkago.MessageSizeTooLarge, kafkago.RecordListTooLarge:
+		return finalError{ErrTooLarge}
+	case kafkago.OutOfOrderSequenceNumber, kafkago.DuplicateSequenceNumber, kafkago.UnknownProducerId:
+		return finalError{err}
+	}
+	return err
+}
+
+// resendFor is how long Append resends a batch. After that the caller does
+// better to look at the topic again, which may be gone.
+const resendFor = 30 * time.Second
+
+// An Appender writes to one partition, one batch at a time. It is not safe for
+// concurrent use.
+type Appender struct {
+	// Guard, if set, is asked before each send and resend, and can forbid it.
+	Guard func() error
+
+	client    *Client
+	partition Partition
+	producer  Producer
+	sequence  int32
+	encoder   batchEncoder
+}
+
+// Appender starts a producer's sequence on a partition, so it is called once
+// per epoch and partition.
+func (c *Client) Appender(p Partition, producer Producer) *Appender {
+	return &Appender{client: c, partition: p, producer: producer}
+}
+
+// Append stores records as one batch on all in-sync replicas, and returns the
+// first one's offset. It resends the same bytes until it gets an answer.
+//
+// After an error the batch may or may not be stored, or be stored later. Kafka
+// would take any other batch under the same sequence for a repeat, so unless the
+// producer is Anonymous, the Appender and its epoch must then be given up.
+func (a *Appender) Append(ctx context.Context, records []Record) (offset int64, err error) {
+	sequence := a.sequence
+	if a.producer == Anonymous {
+		sequence = -1
+	}
+	batch := a.encoder.encode(records, a.producer, sequence)
+	err = a.client.doWithin(ctx, fmt.Sprint("append to ", a.partition), resendFor, requestTimeout, func(ctx context.Context) error {
+		if a.Guard != nil {
+			if err := a.Guard(); err != nil {
+				return finalError{err}
+			}
+		}
+		r, err := a.client.api.RawProduce(ctx, &kafkago.RawProduceRequest{
+			Topic: a.partition.Topic, Partition: a.partition.Index, RequiredAcks: kafkago.RequireAll,
+			RawRecords: protocol.RawRecordSet{Reader: bytes.NewReader(batch)},
+		})
+		if err != nil {
+			a.encoder.wire = nil // an abandoned request may still be reading it
+			return err
+		}
+		offset = r.BaseOffset
+		return outcome(r.Error)
+	})
+	a.sequence = (a.sequence + int32(len(records))) & math.MaxInt32 // it wraps to 0
+	return offset, err
+}
+
+// A Router puts a key in the partition where Java's default partitioner would.
+type Router []int
+
+// NewRouter routes over a number of partitions.
+func NewRouter(partitions int) Router {
+	r := make(Router, partitions)
+	for i := range r {
+		r[i] = i
+	}
+	return r
+}
+
+// Route returns the key's partition.
+func (r Router) Route(key []byte) int {
+	return kafkago.Murmur2Balancer{Consistent: true}.Balance(kafkago.Message{Key: key}, r...)
+}

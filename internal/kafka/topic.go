@@ -1,0 +1,183 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	kafkago "github.com/segmentio/kafka-go"
+	"github.com/segmentio/kafka-go/protocol/listoffsets"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// Topic is what a cluster says of a topic.
+type Topic struct {
+	Name        string
+	Partitions  int
+	Replication int
+	Configs     map[string]string
+}
+
+// Compacted reports whether Kafka keeps only the last record of each key.
+func (t Topic) Compacted() bool { return strings.Contains(t.Configs["cleanup.policy"], "compact") }
+
+// MaxBatch is the size of the largest batch that the topic takes.
+func (t Topic) MaxBatch() int {
+	if n, err := strconv.Atoi(t.Configs["max.message.bytes"]); err == nil && n > 0 {
+		return n
+	}
+	return 1 << 20
+}
+
+// Partitions returns how many a topic has, or 0 if it does not exist.
+func (c *Client) Partitions(ctx context.Context, topic string) (int, error) {
+	t, _, err := c.metadata(ctx, topic)
+	return t.Partitions, err
+}
+
+func (c *Client) metadata(ctx context.Context, topic string) (t Topic, brokers int, err error) {
+	err = c.do(ctx, "look up topic "+topic, func(ctx context.Context) error {
+		reply, err := c.exchange(ctx, exchange{request: &kmsg.MetadataRequest{Version: 4, Topics: []kmsg.MetadataRequestTopic{{Topic: &topic}}}})
+		if err != nil {
+			return err
+		}
+		m := reply.(*kmsg.MetadataResponse)
+		if len(m.Topics) != 1 || len(m.Brokers) == 0 {
+			return errors.New("the cluster is not ready")
+		}
+		t, brokers = Topic{Name: topic, Partitions: len(m.Topics[0].Partitions)}, len(m.Brokers)
+		if t.Partitions > 0 {
+			t.Replication = len(m.Topics[0].Partitions[0].Replicas)
+		}
+		if err := codeError(m.Topics[0].ErrorCode); !errors.Is(err, kafkago.UnknownTopicOrPartition) {
+			return err
+		}
+		return nil
+	})
+	return t, brokers, err
+}
+
+// Describe returns a topic with its configuration. Its Partitions are 0 if it
+// does not exist.
+func (c *Client) Describe(ctx context.Context, topic string) (Topic, error) {
+	t, _, err := c.metadata(ctx, topic)
+	if err != nil || t.Partitions == 0 {
+		return t, err
+	}
+	t.Configs = map[string]string{}
+	return t, c.do(ctx, "read the configuration of topic "+topic, func(ctx context.Context) error {
+		r, err := c.api.DescribeConfigs(ctx, &kafkago.DescribeConfigsRequest{Resources: []kafkago.DescribeConfigRequestResource{
+			{ResourceType: kafkago.ResourceTypeTopic, ResourceName: topic},
+		}})
+		if err != nil {
+			return err
+		}
+		for _, resource := range r.Resources {
+			for _, entry := range resource.ConfigEntries {
+				t.Configs[entry.ConfigName] = entry.ConfigValue
+			}
+			err = errors.Join(err, resource.Error)
+		}
+		return err
+	})
+}
+
+// Spec is how to create a topic.
+type Spec struct {
+	Name       string
+	Partitions int
+	// Replication of zero is three, or as many as there are brokers.
+	Replication int
+	Compacted   bool
+}
+
+// Configs returns the settings that the topic is created with.
+func (s Spec) Configs() map[string]string {
+	configs := map[string]string{"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
+	if s.Compacted {
+		// Only closed segments are compacted, so close them often.
+		configs = map[string]string{"cleanup.policy": "compact", "segment.ms": strconv.FormatInt((4 * time.Hour).Milliseconds(), 10)}
+	}
+	configs["min.insync.replicas"] = strconv.Itoa(max(1, min(2, s.Replication)))
+	return configs
+}
+
+// Ensure describes a topic, and first creates it if it does not exist. An
+// existing topic needs no right to create one.
+func (c *Client) Ensure(ctx context.Context, spec Spec) (Topic, error) {
+	t, brokers, err := c.metadata(ctx, spec.Name)
+	if err == nil && t.Partitions == 0 {
+		if spec.Replication == 0 {
+			spec.Replication = min(3, brokers)
+		}
+		err = c.create(ctx, spec)
+	}
+	if err != nil {
+		return t, err
+	}
+	// Brokers learn of a new topic one by one.
+	err = c.doWithin(ctx, "find topic "+spec.Name, requestTimeout, 4*requestTimeout, func(ctx context.Context) error {
+		if t, err = c.Describe(ctx, spec.Name); err == nil && t.Partitions == 0 {
+			return kafkago.UnknownTopicOrPartition
+		}
+		return err
+	})
+	return t, err
+}
+
+func (c *Client) create(ctx context.Context, spec Spec) error {
+	topic := kafkago.TopicConfig{Topic: spec.Name, NumPartitions: spec.Partitions, ReplicationFactor: spec.Replication}
+	for name, value := range spec.Configs() {
+		topic.ConfigEntries = append(topic.ConfigEntries, kafkago.ConfigEntry{ConfigName: name, ConfigValue: value})
+	}
+	return c.do(ctx, "create topic "+spec.Name, func(ctx context.Context) error {
+		r, err := c.api.CreateTopics(ctx, &kafkago.CreateTopicsRequest{Topics: []kafkago.TopicConfig{topic}})
+		if err != nil || errors.Is(r.Errors[spec.Name], kafkago.TopicAlreadyExists) {
+			return err
+		}
+		return r.Errors[spec.Name]
+	})
+}
+
+// Partition is one partition of a topic.
+type Partition struct {
+	Topic string
+	Index int
+}
+
+func (p Partition) String() string { return p.Topic + "/" + strconv.Itoa(p.Index) }
+
+// Bounds returns a partition's first offset, and the one after its last.
+func (c *Client) Bounds(ctx context.Context, p Partition) (start, end int64, err error) {
+	if start, err = c.listOffset(ctx, p, kafkago.FirstOffset); err == nil {
+		end, err = c.listOffset(ctx, p, kafkago.LastOffset)
+	}
+	return start, end, err
+}
+
+// OffsetAt returns the first offset published at or after t, or -1.
+func (c *Client) OffsetAt(ctx context.Context, p Partition, t time.Time) (int64, error) {
+	return c.listOffset(ctx, p, max(0, t.UnixMilli()))
+}
+
+func (c *Client) listOffset(ctx context.Context, p Partition, timestamp int64) (offset int64, err error) {
+	err = c.do(ctx, fmt.Sprint("list the offsets of ", p), func(ctx context.Context) error {
+		reply, err := c.transport.RoundTrip(ctx, c.api.Addr, &listoffsets.Request{ReplicaID: -1, Topics: []listoffsets.RequestTopic{{
+			Topic: p.Topic, Partitions: []listoffsets.RequestPartition{{Partition: int32(p.Index), CurrentLeaderEpoch: -1, Timestamp: timestamp}},
+		}}})
+		if err != nil {
+			return err
+		}
+		for _, t := range reply.(*listoffsets.Response).Topics {
+			for _, answer := range t.Partitions {
+				offset = answer.Offset
+				return codeError(answer.ErrorCode)
+			}
+		}
+		return kafkago.UnknownTopicOrPartition
+	})
+	return offset, err
+}
