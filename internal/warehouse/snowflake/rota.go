@@ -1,0 +1,159 @@
+package snowflake
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"fmt"
+	"hash/crc32"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/auditfeed/auditfeed/schemas"
+	"github.com/auditfeed/auditfeed/source"
+)
+
+// CatalogToken implements warehouse.Warehouse with SHOW commands alone. It sees
+// tables come and go at once, and likewise columns, except in a schema too large
+// for SHOW COLUMNS: there it may take MaxDelay.
+func (w *Warehouse) CatalogToken(ctx context.Context, scope source.Scope) (string, error) {
+	listings, err := w.list(ctx, scope, false)
+	if err != nil {
+		return "", err
+	}
+	sum := sha256.New()
+	for _, l := range listings {
+		if l = l.within(scope); len(l.tables) == 0 {
+			continue
+		}
+		found, surprises, err := w.glance(ctx, l)
+		if err != nil {
+			return "", fmt.Errorf("show the columns in %s: %w", l.sql(), err)
+		}
+		fmt.Fprintf(sum, "%s %d\n", l.sql(), surprises)
+		for _, t := range l.tables {
+			fmt.Fprintf(sum, "%q %s %x\n", t.Name, t.created, digestOf(found[t.Name]))
+		}
+	}
+	return hex.EncodeToString(sum.Sum(nil)), nil
+}
+
+// glance returns all of a small schema's columns. For a large one it looks at the
+// tables whose turn it is, and returns how many changes such looks have found.
+func (w *Warehouse) glance(ctx context.Context, l listing) (found columns, surprises int, err error) {
+	if !w.rota.has(l.schema) {
+		found, whole, err := w.showSchemaColumns(ctx, l.schema)
+		if err != nil || whole {
+			return found, 0, err
+		}
+	}
+	now := w.opts.Now()
+	due := w.rota.due(l, now, w.opts.MaxDelay)
+	if found, err = w.showTableColumns(ctx, l.schema, due); err != nil {
+		return nil, 0, err
+	}
+	return nil, w.rota.looked(l.schema, due, found, now), nil
+}
+
+type digest [sha256.Size]byte
+
+func digestOf(columns []schemas.Column) digest {
+	text, _ := json.Marshal(columns) // plain fields cannot fail
+	return sha256.Sum256(text)
+}
+
+// rota watches the schemas that have too many columns for one SHOW COLUMNS.
+// Nothing else that is free tells of a change to them, so their tables take turns.
+type rota struct {
+	mu      sync.Mutex
+	schemas map[schema]*turns
+}
+
+type turns struct {
+	tables    map[string]turn
+	surprises int
+}
+
+type turn struct {
+	// expected is the columns that a look should find; scanned, what Catalog last
+	// gave. They are kept apart so that, should the two ever describe one table
+	// differently, it costs one scan and not one each turn.
+	expected, scanned digest
+	at                time.Time
+}
+
+// leastShare lets a scope of few tables in a large schema be checked at every scan.
+const leastShare = 10
+
+func (r *rota) has(s schema) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.schemas[s] != nil
+}
+
+func (r *rota) turnsOf(s schema) *turns {
+	if r.schemas[s] == nil {
+		r.schemas[s] = &turns{tables: map[string]turn{}}
+	}
+	return r.schemas[s]
+}
+
+// due returns the tables whose moment in the round has come since they were last
+// looked at, and a few of those that have waited longest.
+func (r *rota) due(l listing, now time.Time, round time.Duration) (due []string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	t, names := r.turnsOf(l.schema), l.names()
+	slices.SortStableFunc(names, func(a, b string) int { return t.tables[a].at.Compare(t.tables[b].at) })
+	for i, name := range names {
+		offset := time.Duration(float64(round) * float64(crc32.ChecksumIEEE([]byte(name))) / (1 << 32))
+		moment := now.Add(-offset).Truncate(round).Add(offset)
+		// A table that is new here changes the token, so Catalog will read it.
+		if last, known := t.tables[name]; i < leastShare || known && last.at.Before(moment) {
+			due = append(due, name)
+		}
+	}
+	return due
+}
+
+func (r *rota) looked(s schema, names []string, found columns, now time.Time) (surprises int) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	t := r.turnsOf(s)
+	for _, name := range names {
+		last, seen := t.tables[name], digestOf(found[name])
+		if last.expected != (digest{}) && last.expected != seen {
+			t.surprises++
+		}
+		t.tables[name] = turn{expected: seen, scanned: last.scanned, at: now}
+	}
+	return t.surprises
+}
+
+// scanned takes in what Catalog read of a schema, and whether one SHOW COLUMNS
+// gave it whole.
+func (r *rota) scanned(l listing, found columns, whole bool, now time.Time) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if whole {
+		delete(r.schemas, l.schema)
+		return
+	}
+	t, tables := r.turnsOf(l.schema), make(map[string]turn, len(l.tables))
+	for _, name := range l.names() {
+		last, known := t.tables[name]
+		if columns, read := found[name]; read {
+			if seen := digestOf(columns); seen != last.scanned {
+				last.expected, last.scanned = seen, seen
+			}
+			last.at, known = cmp.Or(last.at, now), true
+		}
+		if known {
+			tables[name] = last
+		}
+	}
+	t.tables = tables
+}
