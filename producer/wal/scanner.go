@@ -1,0 +1,203 @@
+package wal
+
+import (
+	"encoding/json"
+	"strings"
+)
+
+// maxDepth is how deep JSON may nest before it counts as broken.
+const maxDepth = 128
+
+// A scanner walks and validates a JSON text in one pass, and allocates only
+// for strings with escapes. Libraries need a pass to validate and another for
+// each level, which would be most of what a row costs.
+//
+// After a fault it is at the end of the text, with broken set.
+type scanner struct {
+	text   string
+	pos    int
+	depth  int
+	broken bool
+	trace  *tracer // nil unless key paths are wanted
+}
+
+func (s *scanner) fail() { s.pos, s.broken = len(s.text), true }
+
+// peek skips white space, and returns the next byte or 0.
+func (s *scanner) peek() byte {
+	for ; s.pos < len(s.text); s.pos++ {
+		if c := s.text[s.pos]; c > ' ' || c != ' ' && c != '\n' && c != '\t' && c != '\r' {
+			return c
+		}
+	}
+	return 0
+}
+
+func (s *scanner) take(c byte) bool {
+	if s.peek() != c {
+		return false
+	}
+	s.pos++
+	return true
+}
+
+// valid reports whether the text was one well-formed value.
+func (s *scanner) valid() bool {
+	s.peek()
+	return !s.broken && s.pos == len(s.text)
+}
+
+// object calls member at the value of each key. It reports false, having read
+// nothing, if no object comes next; so do array and str. A member that reports
+// false was not understood, and is skipped unless it was read.
+func (s *scanner) object(member func(key string) bool) bool {
+	if !s.take('{') {
+		return false
+	}
+	for more := s.enter('}'); more; more = s.next('}') {
+		key, ok := s.str()
+		if !ok || !s.take(':') {
+			s.fail()
+		}
+		s.peek()
+		start := s.pos
+		s.trace.push(key)
+		understood := member(key)
+		if s.pos == start {
+			s.skip()
+		}
+		s.trace.pop(understood)
+	}
+	return true
+}
+
+// array is object for a list.
+func (s *scanner) array(element func(i int) bool) bool {
+	if !s.take('[') {
+		return false
+	}
+	for i, more := 0, s.enter(']'); more; i, more = i+1, s.next(']') {
+		s.peek()
+		start := s.pos
+		s.trace.pushElement()
+		understood := element(i)
+		if s.pos == start {
+			s.skip()
+		}
+		s.trace.pop(understood)
+	}
+	return true
+}
+
+func (s *scanner) enter(closer byte) (more bool) {
+	if s.depth == maxDepth {
+		s.fail()
+	}
+	if s.broken || s.take(closer) {
+		return false
+	}
+	s.depth++
+	return true
+}
+
+func (s *scanner) next(closer byte) (more bool) {
+	if s.take(',') {
+		return true
+	}
+	if !s.take(closer) {
+		s.fail()
+	}
+	s.depth--
+	return false
+}
+
+// plain marks the bytes that stand for themselves in a string.
+var plain = func() (t [256]bool) {
+	for c := ' '; c < 256; c++ {
+		t[c] = c != '"' && c != '\\'
+	}
+	return t
+}()
+
+func (s *scanner) str() (string, bool) {
+	if !s.take('"') {
+		return "", false
+	}
+	text, start, escaped := s.text, s.pos, false
+	for i := start; i < len(text); i++ {
+		c := text[i]
+		if plain[c] {
+			continue
+		}
+		if c == '\\' {
+			i, escaped = i+1, true
+			continue
+		}
+		if c != '"' {
+			break
+		}
+		if s.pos = i + 1; escaped {
+			return s.unescape(text[start-1 : i+1]), true
+		}
+		return text[start:i], true
+	}
+	s.fail()
+	return "", true
+}
+
+func (s *scanner) unescape(quoted string) (text string) {
+	if json.Unmarshal([]byte(quoted), &text) != nil {
+		s.fail()
+	}
+	return text
+}
+
+// skip reads any value, and returns it as it is written.
+func (s *scanner) skip() string {
+	c := s.peek()
+	start := s.pos
+	switch c {
+	case '"':
+		s.str()
+	case '{':
+		s.object(func(string) bool { return false })
+	case '[':
+		s.array(func(int) bool { return false })
+	default:
+		if !s.accept("null") && !s.accept("true") && !s.accept("false") {
+			s.number()
+		}
+	}
+	return s.text[start:s.pos]
+}
+
+func (s *scanner) accept(word string) bool {
+	if !strings.HasPrefix(s.text[s.pos:], word) {
+		return false
+	}
+	s.pos += len(word)
+	return true
+}
+
+func (s *scanner) number() {
+	if s.accept("-"); !s.accept("0") {
+		s.digits()
+	}
+	if s.accept(".") {
+		s.digits()
+	}
+	if s.accept("e") || s.accept("E") {
+		_ = s.accept("+") || s.accept("-")
+		s.digits()
+	}
+}
+
+func (s *scanner) digits() {
+	start := s.pos
+	for s.pos < len(s.text) && s.text[s.pos]-'0' < 10 {
+		s.pos++
+	}
+	if s.pos == start {
+		s.fail()
+	}
+}

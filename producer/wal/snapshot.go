@@ -1,0 +1,170 @@
+package wal
+
+import (
+	"bytes"
+	"compress/zlib"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"math"
+	"slices"
+)
+
+// A snapshot is a version byte, then a zlib stream of ledgers in order of key:
+//
+//	ledger = key, publisher: text; several: 0 or 1;
+//	         published, gap, conflicts, missing: set; count; subjects: text...
+//	set    = count, then for each run its distance from the end of the last one
+//	         (the first: from the lowest int64) and its length less one
+//	text   = length, bytes
+//
+// Every number is an unsigned varint.
+const (
+	snapshotVersion = 1
+	maxSnapshot     = 128 << 20 // bytes before compression: about 60 million holes
+)
+
+var errSnapshot = errors.New("the WAL state is damaged")
+
+// Snapshot implements producer.State.
+func (s *State) Snapshot() ([]byte, error) {
+	plain := s.encode()
+	if len(plain) > maxSnapshot {
+		return nil, fmt.Errorf("the WAL state has %d bytes, over the limit of %d", len(plain), maxSnapshot)
+	}
+	packed := bytes.NewBuffer([]byte{snapshotVersion})
+	w := zlib.NewWriter(packed)
+	_, err := w.Write(plain)
+	err = errors.Join(err, w.Close())
+	return packed.Bytes(), err
+}
+
+func (s *State) encode() (b []byte) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	number := func(n uint64) { b = binary.AppendUvarint(b, n) }
+	text := func(t string) { number(uint64(len(t))); b = append(b, t...) }
+	for _, key := range slices.Sorted(maps.Keys(s.ledgers)) {
+		l := s.ledgers[key]
+		text(key)
+		text(l.publisher)
+		if l.several {
+			number(1)
+		} else {
+			number(0)
+		}
+		for _, numbers := range []set{l.published, l.gap, l.conflicts, l.missing} {
+			number(uint64(len(numbers)))
+			end := int64(math.MinInt64)
+			for _, r := range numbers {
+				number(uint64(r.first - end))
+				number(uint64(r.last - r.first))
+				end = r.last
+			}
+		}
+		number(uint64(len(l.unreadable)))
+		for _, subject := range slices.Sorted(maps.Keys(l.unreadable)) {
+			text(subject)
+		}
+	}
+	return b
+}
+
+// Restore implements producer.State. After an error the state is as it was.
+func (s *State) Restore(snapshot []byte) error {
+	plain, err := unpack(snapshot)
+	if err != nil {
+		return err
+	}
+	ledgers := map[string]*ledger{}
+	d := decoder{rest: plain}
+	for len(d.rest) > 0 {
+		key := d.text()
+		l := &ledger{publisher: d.text(), several: d.number() == 1}
+		l.published, l.gap, l.conflicts, l.missing = d.set(), d.set(), d.set(), d.set()
+		for range d.count() {
+			l.noteUnreadable(d.text())
+		}
+		ledgers[key] = l
+	}
+	if d.damaged {
+		return errSnapshot
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.ledgers = ledgers
+	return nil
+}
+
+func unpack(snapshot []byte) ([]byte, error) {
+	if len(snapshot) == 0 {
+		return nil, nil
+	}
+	if snapshot[0] != snapshotVersion {
+		return nil, fmt.Errorf("the WAL state has version %d, and this release reads version %d", snapshot[0], snapshotVersion)
+	}
+	r, err := zlib.NewReader(bytes.NewReader(snapshot[1:]))
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", errSnapshot, err)
+	}
+	plain, err := io.ReadAll(io.LimitReader(r, maxSnapshot+1))
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", errSnapshot, err)
+	}
+	if len(plain) > maxSnapshot {
+		return nil, fmt.Errorf("%w: it unpacks to over %d bytes", errSnapshot, maxSnapshot)
+	}
+	return plain, nil
+}
+
+// A decoder yields zeros once it has met damage.
+type decoder struct {
+	rest    []byte
+	damaged bool
+}
+
+func (d *decoder) fail() { d.rest, d.damaged = nil, true }
+
+func (d *decoder) number() uint64 {
+	n, size := binary.Uvarint(d.rest)
+	if size <= 0 {
+		d.fail()
+		return 0
+	}
+	d.rest = d.rest[size:]
+	return n
+}
+
+// count reads how many things follow, each of a byte or more.
+func (d *decoder) count() int {
+	n := d.number()
+	if n > uint64(len(d.rest)) {
+		d.fail()
+		return 0
+	}
+	return int(n)
+}
+
+func (d *decoder) text() string {
+	n := d.count()
+	t := string(d.rest[:n])
+	d.rest = d.rest[n:]
+	return t
+}
+
+func (d *decoder) set() (s set) {
+	end := int64(math.MinInt64)
+	for i := range d.count() {
+		distance := d.number()
+		first := end + int64(distance)
+		last := first + int64(d.number())
+		if d.damaged || first < end || last < first || i > 0 && distance < 2 {
+			d.fail()
+			return nil
+		}
+		s, end = append(s, run{first, last}), last
+	}
+	return s
+}
