@@ -1,0 +1,107 @@
+// Package databricks reads a Databricks SQL warehouse. Any statement starts the
+// warehouse and is billed, so tables are listed through the REST API, and rows
+// are read only as often as a pacer allows.
+package databricks
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/auditfeed/auditfeed/internal/refusal"
+	"github.com/auditfeed/auditfeed/internal/warehouse"
+	"github.com/auditfeed/auditfeed/source"
+)
+
+// Warehouse implements warehouse.Warehouse and warehouse.Scheduler. Sources
+// share a waking of the warehouse only if they share a Warehouse.
+type Warehouse struct {
+	*warehouse.Reader
+	settings  *settings
+	opts      warehouse.Options
+	transport *transport
+	sessions  *sessions
+	pacer     *pacer
+
+	said sync.Map // the warnings that have been logged
+
+	mu       sync.Mutex
+	listings map[string]listing // by a Scope's schemas
+}
+
+var (
+	_ warehouse.Warehouse = (*Warehouse)(nil)
+	_ warehouse.Scheduler = (*Warehouse)(nil)
+)
+
+// Open takes databricks://HOST[:PORT]/sql/1.0/warehouses/ID?catalog=C&schema=S
+// with a token or an OAuth client; docs/databricks.md has the parameters. A zero
+// MaxDelay means an hour.
+func Open(rawURL string, opts warehouse.Options) (*Warehouse, error) {
+	s, err := parseURL(rawURL)
+	if err != nil {
+		return nil, err
+	}
+	opts = opts.WithDefaults()
+	w := &Warehouse{
+		settings: s, opts: opts, transport: newTransport(s, opts.Now), listings: map[string]listing{},
+		pacer: &pacer{now: opts.Now, maxDelay: cmp.Or(opts.MaxDelay, defaultMaxDelay)},
+	}
+	if w.sessions, err = openSessions(w.transport, w.pacer); err != nil {
+		return nil, err
+	}
+	w.Reader = warehouse.NewReader(warehouse.Config{Dialect: dialect, Querier: w.sessions, Columns: w.columns, Options: opts})
+	return w, nil
+}
+
+// Identity is the workspace's host and the catalog. The SQL warehouse is only
+// the machine that reads them, so a feed can move to another.
+func (w *Warehouse) Identity(context.Context) (string, error) {
+	return "databricks://" + w.settings.host + "/" + w.settings.catalog, nil
+}
+
+// Entries implements warehouse.Warehouse.
+func (w *Warehouse) Entries(ctx context.Context, spans []source.Span, each func(*source.Entry) error) error {
+	found := false
+	err := w.Reader.Entries(ctx, spans, func(e *source.Entry) error {
+		found = true
+		return each(e)
+	})
+	if found {
+		w.pacer.foundEdits()
+	}
+	return err
+}
+
+// Close implements warehouse.Warehouse.
+func (w *Warehouse) Close() error {
+	// A session that cannot be closed expires by itself.
+	_ = w.sessions.db.Pool.Close()
+	w.transport.base.CloseIdleConnections()
+	return nil
+}
+
+// round returns the token of all that only a statement can read.
+func (w *Warehouse) round(ctx context.Context) (string, error) {
+	c, err := w.transport.compute(ctx)
+	switch {
+	case errors.Is(err, errUnavailable):
+		w.warnOnce("cannot see whether the warehouse is running, so every poll sends SQL and it will not stop", "cause", err)
+		return "", nil
+	case err != nil:
+		return "", err
+	case c.State == "DELETED" || c.State == "DELETING":
+		return "", refusal.Setting(fmt.Errorf("the SQL warehouse %s has been deleted", w.settings.warehouse), "put another's HTTP path in the URL")
+	case c.autoStop() >= w.pacer.maxDelay:
+		w.warnOnce("the warehouse will not stop, as its auto-stop is no shorter than max_delay", "auto_stop", c.autoStop(), "max_delay", w.pacer.maxDelay)
+	}
+	return w.pacer.token(c), nil
+}
+
+func (w *Warehouse) warnOnce(message string, args ...any) {
+	if _, said := w.said.LoadOrStore(message, true); !said {
+		w.opts.Log.Warn(message, args...)
+	}
+}

@@ -1,0 +1,137 @@
+package databricks
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"net/url"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/auditfeed/auditfeed/internal/refusal"
+	"github.com/auditfeed/auditfeed/internal/secret"
+)
+
+const (
+	urlForm    = "write it as databricks://HOST/sql/1.0/warehouses/ID?catalog=CATALOG&schema=SCHEMA&token_file=FILE"
+	parameters = "catalog, schema, token, client_id, client_secret, workspace_id, o and tls; token and client_secret can end in _file or _env"
+)
+
+var (
+	warehousePath = regexp.MustCompile(`^/sql/1\.0/(?:warehouses|endpoints)/([\w-]+)$`)
+	clusterPath   = regexp.MustCompile(`^/sql/protocolv1/o/\d+/[\w-]+$`)
+	workspaceID   = regexp.MustCompile(`^\d*$`)
+	// A longer name, or one with digits, is more likely a misplaced secret.
+	parameterName = regexp.MustCompile(`^[A-Za-z_.-]{1,30}$`)
+)
+
+// settings are what a source URL says.
+type settings struct {
+	scheme, host    string
+	port            int
+	path            string
+	warehouse       string // empty for an all-purpose cluster
+	route           string // the workspace, on a host that serves several
+	workspace       string // the only one whose job runs are read, if set
+	catalog, schema string
+
+	token        secret.Ref
+	clientID     string
+	clientSecret secret.Ref
+}
+
+func badURL(cause, fix string) error {
+	return refusal.Setting(errors.New("the Databricks URL "+cause), fix)
+}
+
+// parseURL quotes no value from the URL in its errors, as any may be a secret.
+func parseURL(raw string) (*settings, error) {
+	u, err := secret.ParseURL(raw)
+	if err != nil {
+		return nil, err
+	}
+	if u.Scheme != "databricks" || u.Hostname() == "" {
+		return nil, badURL("has no host", urlForm)
+	}
+	if u.Fragment != "" {
+		return nil, badURL("holds a #", "write it as %23")
+	}
+	s := &settings{host: strings.ToLower(u.Hostname()), path: strings.TrimSuffix(u.Path, "/")}
+	if m := warehousePath.FindStringSubmatch(s.path); m != nil {
+		s.warehouse = m[1]
+	} else if !clusterPath.MatchString(s.path) {
+		return nil, badURL("does not end in a warehouse's HTTP path", "copy the path from the warehouse's connection details, and "+urlForm)
+	}
+
+	q := u.Query()
+	take := func(name string) string {
+		defer q.Del(name)
+		return q.Get(name)
+	}
+	// Unity Catalog keeps names in lower case.
+	s.catalog, s.schema = strings.ToLower(take("catalog")), strings.ToLower(cmp.Or(take("schema"), "default"))
+	s.route = take("o")
+	s.workspace = cmp.Or(take("workspace_id"), s.route)
+	s.token, s.clientID, s.clientSecret = secret.FromQuery(q, "token"), take("client_id"), secret.FromQuery(q, "client_secret")
+	tls := take("tls")
+	switch unknown := slices.Sorted(maps.Keys(q)); {
+	case len(unknown) > 0 && parameterName.MatchString(unknown[0]):
+		return nil, badURL(fmt.Sprintf("has the unknown parameter %q", unknown[0]), "it takes "+parameters)
+	case len(unknown) > 0:
+		return nil, badURL("has an unknown parameter (it is not shown, as it may be a secret)", "it takes "+parameters)
+	case s.catalog == "":
+		return nil, badURL("names no catalog", urlForm)
+	case !workspaceID.MatchString(s.route + s.workspace):
+		return nil, badURL("has a workspace id that is not a number", "check workspace_id and o")
+	}
+	if err := s.setAddress(u.Port(), tls); err != nil {
+		return nil, err
+	}
+	return s, s.setSignIn(u.User)
+}
+
+func (s *settings) setAddress(port, tls string) (err error) {
+	switch tls {
+	case "", "true":
+		s.scheme, port = "https", cmp.Or(port, "443")
+	case "false":
+		s.scheme, port = "http", cmp.Or(port, "80")
+	default:
+		return badURL("has a bad value for tls", "give true or false")
+	}
+	if s.port, err = strconv.Atoi(port); err != nil || s.port < 1 || s.port > 65535 {
+		return badURL("has a bad port", "give one from 1 to 65535, or none")
+	}
+	return nil
+}
+
+func (s *settings) setSignIn(user *url.Userinfo) error {
+	if user != nil {
+		token, _ := user.Password()
+		if user.Username() != "token" || token == "" {
+			return badURL("has a user name, but Databricks takes no passwords", "write token:TOKEN@ before the host, or give token_file")
+		}
+		if !s.token.IsZero() {
+			return badURL("has two tokens", "keep one")
+		}
+		s.token = secret.Ref{Value: token}
+	}
+	switch oauth := s.clientID != "" || !s.clientSecret.IsZero(); {
+	case oauth && !s.token.IsZero():
+		return badURL("has both a token and an OAuth client", "keep one")
+	case oauth && (s.clientID == "" || s.clientSecret.IsZero()):
+		return badURL("has half of an OAuth client", "give both client_id and client_secret_file (or _env)")
+	case !oauth && s.token.IsZero():
+		return badURL("has no credentials", "give token_file or token_env, or client_id and client_secret_file")
+	}
+	return nil
+}
+
+// origin is the scheme, host and port of every request.
+func (s *settings) origin() string {
+	return s.scheme + "://" + net.JoinHostPort(s.host, strconv.Itoa(s.port))
+}
