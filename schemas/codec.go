@@ -20,6 +20,10 @@ var text string
 // documentation and defaults.
 func Text() string { return text }
 
+// Canonical returns Text in Avro's Parsing Canonical Form, which is what a
+// single-object fingerprint covers.
+func Canonical() []byte { return readerSchema().Canonical() }
+
 // hamba/avro encodes, but never decodes: it accepts truncated records and can
 // hang on crafted ones. twmb/avro refuses both.
 var (

@@ -1,0 +1,121 @@
+package checkpoint
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"encoding/binary"
+	"fmt"
+	"strings"
+	"sync"
+)
+
+// Log is one partition of a compacted topic.
+type Log interface {
+	// Append returns once the record is durable.
+	Append(ctx context.Context, key, value []byte) error
+	// Bounds returns the first offset, and the one after the last.
+	Bounds(ctx context.Context) (start, end int64, err error)
+	// Read calls each, in order, for the records from offset from up to to. each
+	// may keep what it is given.
+	Read(ctx context.Context, from, to int64, each func(key, value []byte)) error
+}
+
+// NewKafka returns a Store that cuts a checkpoint of any size into records of at
+// most partSize bytes, beside a key and a header of 28 bytes.
+//
+// Each part names its checkpoint, its place and how many parts there are, so a
+// checkpoint counts only when all are there. The keys are <name>/<slot>/<place>.
+// Saves alternate between two slots: compaction keeps the last whole checkpoint
+// while the next is half written, and nothing needs deleting.
+func NewKafka(log Log, partSize int) Store {
+	return &topic{log: log, partSize: partSize, inUse: map[string]string{}}
+}
+
+type topic struct {
+	log      Log
+	partSize int
+
+	mu    sync.Mutex
+	inUse map[string]string // by name, the slot of the last whole checkpoint
+}
+
+type partHeader struct {
+	Magic        [4]byte
+	Checkpoint   [16]byte
+	Place, Parts uint32
+}
+
+var partMagic = [4]byte{'A', 'F', 'P', 1}
+
+func (t *topic) Save(ctx context.Context, name string, data []byte) error {
+	t.mu.Lock()
+	slot := "a"
+	if t.inUse[name] == slot {
+		slot = "b"
+	}
+	t.mu.Unlock()
+
+	h := partHeader{Magic: partMagic, Parts: uint32(max(1, (len(data)+t.partSize-1)/t.partSize))}
+	_, _ = rand.Read(h.Checkpoint[:])
+	for ; h.Place < h.Parts; h.Place++ {
+		n := min(len(data), t.partSize)
+		value, _ := binary.Append(nil, binary.BigEndian, h)
+		if err := t.log.Append(ctx, fmt.Appendf(nil, "%s/%s/%d", name, slot, h.Place), append(value, data[:n]...)); err != nil {
+			return fmt.Errorf("save checkpoint %s: %w", name, err)
+		}
+		data = data[n:]
+	}
+	t.use(name, slot)
+	return nil
+}
+
+func (t *topic) use(name, slot string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.inUse[name] = slot
+}
+
+// Load looks at ever longer tails of the log, so its cost does not depend on how
+// far compaction lags.
+func (t *topic) Load(ctx context.Context, name string) ([]byte, error) {
+	start, end, err := t.log.Bounds(ctx)
+	for from, tail := end, int64(8); err == nil && from > start; tail *= 4 {
+		from = max(start, end-tail)
+		a := assembler{prefix: name + "/", partial: map[[16]byte][][]byte{}}
+		if err = t.log.Read(ctx, from, end, a.add); err == nil && a.whole != nil {
+			t.use(name, a.slot)
+			return bytes.Join(a.whole, nil), nil
+		}
+	}
+	if err != nil {
+		return nil, fmt.Errorf("load checkpoint %s: %w", name, err)
+	}
+	return nil, nil
+}
+
+// assembler keeps the last whole checkpoint of one name.
+type assembler struct {
+	prefix  string
+	partial map[[16]byte][][]byte
+	whole   [][]byte
+	slot    string
+}
+
+func (a *assembler) add(key, value []byte) {
+	rest, ours := strings.CutPrefix(string(key), a.prefix)
+	var h partHeader
+	n, err := binary.Decode(value, binary.BigEndian, &h)
+	parts := a.partial[h.Checkpoint]
+	// A part out of place is a resent one, or follows one that is gone.
+	if !ours || err != nil || h.Magic != partMagic || int64(h.Place) != int64(len(parts)) {
+		return
+	}
+	parts = append(parts, value[n:])
+	a.partial[h.Checkpoint] = parts
+	if h.Place+1 == h.Parts {
+		delete(a.partial, h.Checkpoint)
+		a.whole = parts
+		a.slot, _, _ = strings.Cut(rest, "/")
+	}
+}

@@ -1,0 +1,128 @@
+package consumer
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/auditfeed/auditfeed/internal/kafka"
+	"github.com/auditfeed/auditfeed/internal/retry"
+)
+
+const (
+	commitEvery = 500 * time.Millisecond
+	// lastCommitWait is how long the commit at the end of a round may take.
+	lastCommitWait = 5 * time.Second
+)
+
+// member is a read as part of a consumer group. Each generation is a round.
+type member struct {
+	*read
+	group     *kafka.Group
+	mine      []kafka.Partition
+	committed map[kafka.Partition]kafka.Commit
+}
+
+var errCaughtUp = errors.New("caught up")
+
+func (m *member) round(ctx context.Context, _ []kafka.Partition) error {
+	share, err := m.group.Join(ctx, kafka.Member{Topics: m.topics()}, kafka.Assignor{Name: "roundrobin", Assign: m.assign})
+	if err != nil {
+		return err
+	}
+	m.mine, m.committed = share.Partitions, nil
+	g, roundCtx := errgroup.WithContext(ctx)
+	g.Go(func() error { return m.group.Stay(roundCtx) })
+	g.Go(func() error {
+		cursors, err := m.resume(roundCtx)
+		if err != nil {
+			return err
+		}
+		g.Go(func() error { return m.keepCommitting(roundCtx) })
+		if err := m.drive(roundCtx, cursors); err != nil || m.opts.Follow {
+			return err
+		}
+		return errCaughtUp
+	})
+	err = g.Wait()
+
+	commitCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastCommitWait)
+	defer cancel()
+	if commitErr := m.commit(commitCtx); errors.Is(err, errCaughtUp) {
+		return commitErr
+	}
+	return err
+}
+
+// resume starts from the group's positions. Where it has none, the start is
+// committed at once: "latest" must not move on if this process dies.
+func (m *member) resume(ctx context.Context) ([]*cursor, error) {
+	committed, err := m.group.Committed(ctx, m.mine)
+	if err != nil {
+		return nil, err
+	}
+	for p, c := range committed {
+		m.reach(p, Position{Topic: p.Topic, Partition: p.Index, Offset: c.Offset, Chain: c.Metadata})
+	}
+	m.committed = committed
+	cursors, err := m.place(ctx, m.mine)
+	if err != nil {
+		return nil, err
+	}
+	return cursors, m.commit(ctx)
+}
+
+func (m *member) keepCommitting(ctx context.Context) (err error) {
+	for err == nil {
+		if err = retry.Sleep(ctx, commitEvery); err == nil {
+			err = m.commit(ctx)
+		}
+	}
+	return err
+}
+
+func (m *member) commit(ctx context.Context) error {
+	if m.committed == nil {
+		return nil // the round ended before it knew where the group stands
+	}
+	moved := map[kafka.Partition]kafka.Commit{}
+	for _, p := range m.mine {
+		at, ok := m.at(p)
+		c := kafka.Commit{Offset: at.Offset, Metadata: at.Chain}
+		if old, had := m.committed[p]; ok && (!had || c != old) {
+			moved[p] = c
+		}
+	}
+	if len(moved) == 0 {
+		return nil
+	}
+	err := m.group.Commit(ctx, moved)
+	if err == nil {
+		maps.Copy(m.committed, moved)
+	}
+	return err
+}
+
+// assign deals each topic's partitions to its subscribers in turn.
+func (m *member) assign(ctx context.Context, members []kafka.Member) ([]kafka.Share, error) {
+	var topics []string
+	for _, other := range members {
+		topics = append(topics, other.Topics...)
+	}
+	slices.Sort(topics)
+	all, err := m.partitions(ctx, slices.Compact(topics))
+	shares := make([]kafka.Share, len(members))
+	turn := 0
+	for _, p := range all {
+		for !slices.Contains(members[turn].Topics, p.Topic) {
+			turn = (turn + 1) % len(members)
+		}
+		shares[turn].Partitions = append(shares[turn].Partitions, p)
+		turn = (turn + 1) % len(members)
+	}
+	return shares, err
+}

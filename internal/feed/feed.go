@@ -1,0 +1,195 @@
+// Package feed is a feed as all its readers and writers find it: the names of its
+// topics, and the connections to them.
+package feed
+
+import (
+	"cmp"
+	"context"
+	"crypto/ed25519"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/auditfeed/auditfeed/internal/kafka"
+	"github.com/auditfeed/auditfeed/internal/refusal"
+	"github.com/auditfeed/auditfeed/internal/registry"
+	"github.com/auditfeed/auditfeed/internal/retry"
+	"github.com/auditfeed/auditfeed/internal/seal"
+	"github.com/auditfeed/auditfeed/schemas"
+)
+
+// The streams of a feed. Each is a topic, by default <feed>.<stream>.
+const (
+	Edits       = "edits"
+	DDL         = "ddl"
+	Jobs        = "jobs"
+	Alerts      = "alerts"
+	DeadLetters = "dead-letters"
+	Checkpoints = "checkpoints"
+)
+
+// EventStreams returns the streams that hold sealed events.
+func EventStreams() []string { return []string{Edits, DDL, Jobs, Alerts} }
+
+// Config has the fields of consumer.Config, which documents them and converts to it.
+type Config struct {
+	Brokers []string
+	Feed    string
+	Topics  map[string]string
+
+	TLS           *tls.Config
+	SASLMechanism string
+	SASLUsername  string
+	SASLSecret    func(context.Context) (string, error)
+
+	RegistryURL      string
+	RegistryTLS      *tls.Config
+	RegistryUsername string
+	RegistrySecret   func(context.Context) (string, error)
+
+	PublicKeys    []ed25519.PublicKey
+	AllowUnsigned bool
+	ArchiveDir    string
+
+	ConnectWait    time.Duration
+	RetryFor       time.Duration
+	SessionTimeout time.Duration
+	Log            *slog.Logger
+}
+
+// Name returns the feed's name.
+func (c *Config) Name() string { return cmp.Or(c.Feed, "auditfeed") }
+
+// Stream returns the name that a stream's seals and checkpoint carry.
+func (c *Config) Stream(stream string) string { return c.Name() + "." + stream }
+
+// Topic returns a stream's topic.
+func (c *Config) Topic(stream string) string { return cmp.Or(c.Topics[stream], c.Stream(stream)) }
+
+var validName = regexp.MustCompile(`^[A-Za-z0-9._-]{1,200}$`)
+
+// Check refuses names that Kafka would, and two streams in one topic.
+func (c *Config) Check() error {
+	var topics []string
+	for _, stream := range append(EventStreams(), DeadLetters, Checkpoints) {
+		topic := c.Topic(stream)
+		for _, name := range []string{c.Name(), strings.TrimPrefix(topic, c.Name())} {
+			if name != "" && !validName.MatchString(name) {
+				return refusal.Setting(fmt.Errorf("%q cannot name a feed or topic", name), "use up to 200 letters, digits and . _ -")
+			}
+		}
+		if slices.Contains(topics, topic) {
+			return refusal.Setting(fmt.Errorf("two streams have the topic %s", topic), "give each its own")
+		}
+		topics = append(topics, topic)
+	}
+	return nil
+}
+
+// Log is where a feed's records are read from: Kafka, or an archive in front of
+// it. The methods are kafka.Client's.
+type Log interface {
+	Partitions(ctx context.Context, topic string) (int, error)
+	Bounds(ctx context.Context, p kafka.Partition) (start, end int64, err error)
+	OffsetAt(ctx context.Context, p kafka.Partition, t time.Time) (int64, error)
+	Read(ctx context.Context, p kafka.Partition, from, to int64, each func([]kafka.Record, kafka.Progress) error) error
+}
+
+// Feed is safe for concurrent use.
+type Feed struct {
+	Config
+	// Kafka is nil if there is only an archive, and Registry if there is none.
+	Kafka    *kafka.Client
+	Registry *registry.Client
+	Records  Log
+	Decoder  *schemas.Decoder
+}
+
+// Open checks cfg, and connects to nothing.
+func Open(cfg Config) (*Feed, error) {
+	if cfg.Log == nil {
+		cfg.Log = slog.New(slog.DiscardHandler)
+	}
+	f := &Feed{Config: cfg, Decoder: new(schemas.Decoder)}
+	err := cfg.Check()
+	if err == nil && cfg.RegistryURL != "" {
+		f.Registry, err = registry.New(registry.Config{
+			URL: cfg.RegistryURL, TLS: cfg.RegistryTLS, Username: cfg.RegistryUsername, Secret: cfg.RegistrySecret,
+			Retry: retry.Policy{For: cfg.RetryFor, Log: cfg.Log},
+		})
+		f.Decoder.Lookup = f.Registry.Lookup
+	}
+	if err == nil && (len(cfg.Brokers) > 0 || cfg.ArchiveDir == "") {
+		k := kafka.Config{Brokers: cfg.Brokers, TLS: cfg.TLS, ConnectWait: cfg.ConnectWait, RetryFor: cfg.RetryFor, Log: cfg.Log}
+		if cfg.SASLMechanism != "" {
+			k.SASL = &kafka.SASL{Mechanism: cfg.SASLMechanism, Username: cfg.SASLUsername, Secret: cfg.SASLSecret}
+		}
+		f.Kafka, err = kafka.New(k)
+		f.Records = f.Kafka
+	}
+	if err == nil && cfg.ArchiveDir != "" {
+		err = f.openArchive()
+	}
+	if err != nil {
+		return nil, err
+	}
+	return f, nil
+}
+
+// Close drops the connections.
+func (f *Feed) Close() {
+	if f.Kafka != nil {
+		f.Kafka.Close()
+	}
+}
+
+// Chain returns a reader's checker for one partition of a stream.
+func (f *Feed) Chain(stream string, partition int) seal.Chain {
+	return seal.Chain{Stream: f.Stream(stream), Partition: partition, Mirrored: true, Trust: seal.Trust{
+		Keys: seal.NewKeys(f.PublicKeys...), Anyone: len(f.PublicKeys) == 0, Unsigned: f.AllowUnsigned,
+	}}
+}
+
+// Decode reads a record of a trusted batch. For a single-object fingerprint that
+// it does not know, it looks through the partition for a heartbeat that brings
+// the schema.
+func (f *Feed) Decode(ctx context.Context, p kafka.Partition, r *kafka.Record) (*schemas.Event, error) {
+	e, err := seal.Decode(ctx, f.Decoder, r)
+	if !errors.Is(err, schemas.ErrUnknownSchema) || refusal.Is(err) {
+		return e, err
+	}
+	if r.Value[0] == 0 {
+		return nil, refusal.Setting(err, "give --registry")
+	}
+	start, end, err := f.Records.Bounds(ctx, p)
+	if err != nil {
+		return nil, err
+	}
+	found := errors.New("found")
+	// Every partition has a heartbeat each hour, so there is usually one close by.
+	for _, span := range [][2]int64{{r.Offset, end}, {start, r.Offset}} {
+		err = f.Records.Read(ctx, p, span[0], span[1], func(records []kafka.Record, _ kafka.Progress) error {
+			for i := range records {
+				if string(schemas.Prefix(records[i].Value)) == string(schemas.Prefix(r.Value)) && seal.Learn(f.Decoder, &records[i]) {
+					return found
+				}
+			}
+			return nil
+		})
+		if err != nil {
+			break
+		}
+	}
+	if err != nil && !errors.Is(err, found) {
+		return nil, err
+	}
+	if e, err = f.Decoder.Decode(ctx, r.Value); errors.Is(err, schemas.ErrUnknownSchema) {
+		return nil, refusal.State(err, "read it with the release of auditfeed that wrote it, or a later one")
+	}
+	return e, err
+}

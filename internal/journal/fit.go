@@ -1,0 +1,125 @@
+package journal
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/auditfeed/auditfeed/internal/refusal"
+	"github.com/auditfeed/auditfeed/schemas"
+)
+
+// texts calls visit with each field of e that holds a source's free text, and
+// with the state that says whether that text is whole, if it has one.
+func texts(e *schemas.Event, visit func(text, state *string)) {
+	each := func(fields ...*string) {
+		for _, f := range fields {
+			if f != nil {
+				visit(f, nil)
+			}
+		}
+	}
+	each(e.Actor)
+	if p := e.Edit; p != nil {
+		each(p.Op, p.TableTitle, p.URL, p.WorkbookID, p.RowID, p.ColumnID, p.ColumnType, p.RawEdit, p.RawMetadata)
+		for i := range p.Changes {
+			c := &p.Changes[i]
+			each(&c.ColumnID, c.ValueType)
+			if c.OldValue != nil {
+				visit(c.OldValue, &c.OldState)
+			}
+			if c.NewValue != nil {
+				visit(c.NewValue, &c.NewState)
+			}
+		}
+	}
+	if p := e.DDL; p != nil {
+		for _, c := range []*schemas.Column{p.OldDefinition, p.NewDefinition} {
+			if c != nil {
+				each(c.ColumnDefault, c.ColumnComment)
+			}
+		}
+		for _, c := range p.TableColumns {
+			each(c.ColumnDefault, c.ColumnComment)
+		}
+	}
+	if p := e.Job; p != nil {
+		each(p.ErrorMessage)
+	}
+	if p := e.Notice; p != nil {
+		each(&p.Detail)
+	}
+	if p := e.Alert; p != nil {
+		each(&p.Summary)
+	}
+}
+
+// mend makes e's texts valid UTF-8. Avro demands it, and one bad byte would stop
+// a Java or Python consumer for good.
+func mend(e *schemas.Event) {
+	texts(e, func(text, _ *string) {
+		if !utf8.ValidString(*text) {
+			*text = strings.ToValidUTF8(*text, "\uFFFD")
+		}
+	})
+}
+
+// fit encodes e in at most limit bytes. If need be it gives up, in this order:
+// the raw edit, which repeats the cells; the ends of the longest texts; and the
+// ends of lists.
+func fit(enc *schemas.Encoder, e *schemas.Event, limit int) ([]byte, error) {
+	const shortest = 256 // no text is cut below this
+	value, err := enc.Encode(e)
+	if err != nil || len(value) <= limit {
+		return value, err
+	}
+	e.Truncated = true
+	if e.Edit != nil && e.Edit.RawEdit != nil && len(e.Edit.Changes) > 0 {
+		raw := *e.Edit.RawEdit
+		e.Edit.RawEdit = new(cut(raw, max(shortest, len(raw)-(len(value)-limit))))
+	}
+	for {
+		if value, err = enc.Encode(e); err != nil || len(value) <= limit {
+			return value, err
+		}
+		longest := 0
+		texts(e, func(text, _ *string) { longest = max(longest, len(*text)) })
+		if longest > shortest {
+			keep := max(shortest, longest/2, longest-(len(value)-limit))
+			texts(e, func(text, state *string) {
+				if len(*text) > keep {
+					if *text = cut(*text, keep); state != nil {
+						*state = schemas.StateTruncated
+					}
+				}
+			})
+		} else if !shortenLists(e) {
+			return nil, refusal.Setting(fmt.Errorf("a %s event needs %d bytes, and the topic has room for %d", e.Kind, len(value), limit),
+				"raise the topic's max.message.bytes")
+		}
+	}
+}
+
+// cut returns at most n bytes of s, and no part of a character.
+func cut(s string, n int) string {
+	if len(s) <= n {
+		return s
+	}
+	for n > 0 && !utf8.RuneStart(s[n]) {
+		n--
+	}
+	return s[:n]
+}
+
+func shortenLists(e *schemas.Event) bool {
+	return e.Edit != nil && shorten(&e.Edit.Changes) ||
+		e.DDL != nil && shorten(&e.DDL.TableColumns) ||
+		e.Alert != nil && shorten(&e.Alert.EvidenceIDs)
+}
+
+func shorten[T any](list *[]T) bool {
+	n := len(*list)
+	*list = slices.Clip((*list)[:n*7/8])
+	return n > 0
+}

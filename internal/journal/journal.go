@@ -1,0 +1,112 @@
+// Package journal is the only code that numbers, batches, seals, fences and
+// recovers. It puts each event in its topic once, in order per key.
+//
+// A Writer opens one Session after another. A Session folds each event into its
+// owner's state as it is queued, before Kafka has it. So a Session cannot mend a
+// failure: it ends, and the next one rebuilds the state from what the topic
+// really holds. Start-up and every doubt share that one path. docs/delivery.md
+// has the argument.
+package journal
+
+import (
+	"context"
+	"crypto/ed25519"
+	"log/slog"
+	"time"
+
+	"github.com/auditfeed/auditfeed/internal/kafka"
+	"github.com/auditfeed/auditfeed/internal/seal"
+	"github.com/auditfeed/auditfeed/schemas"
+)
+
+// State is the owner's fold of the topic; see producer.State.
+type State interface {
+	Fold(*schemas.Event)
+	Snapshot() ([]byte, error)
+	Restore(snapshot []byte) error
+}
+
+// Store keeps checkpoints; see checkpoint.Store.
+type Store interface {
+	Load(ctx context.Context, name string) ([]byte, error)
+	Save(ctx context.Context, name string, data []byte) error
+}
+
+// Registry is a schema registry.
+type Registry interface {
+	Ensure(ctx context.Context, topic string, readOnly bool) (schemaID uint32, err error)
+	Lookup(ctx context.Context, schemaID uint32) (string, error)
+}
+
+// Config describes one topic's writer.
+type Config struct {
+	Kafka *kafka.Client
+	// Topic is created if it does not exist.
+	Topic kafka.Spec
+	Feed  string
+	// Stream is the topic's name before any override. It names the seals and the
+	// checkpoint.
+	Stream          string
+	TransactionalID string
+	// Generation is used if the topic has none.
+	Generation string
+	Store      Store
+	Registry   Registry // nil for single-object encoding
+	// RegistryReadOnly looks the schema up, and never registers it.
+	RegistryReadOnly bool
+
+	// Key signs seals and checkpoints. It may be nil.
+	Key ed25519.PrivateKey
+	// EarlierKeys are those that the feed was signed with before Key.
+	EarlierKeys []ed25519.PublicKey
+
+	// CheckpointEvery is the least time between checkpoints. Zero is 10 s.
+	CheckpointEvery time.Duration
+	// HeartbeatEvery is how often the topic shows a sign of life. Zero is 5 min.
+	HeartbeatEvery time.Duration
+
+	Now func() time.Time
+	Log *slog.Logger
+}
+
+// A partition forgets a producer, and so stops fencing its predecessors, after a
+// day. A coordinator forgets a transactional id after seven.
+const (
+	idleAfter  = time.Hour      // an idle partition gets a heartbeat
+	staleAfter = 2 * time.Hour  // a partition is not written to without recovering
+	renewAfter = 24 * time.Hour // a session ends, to take a new epoch
+)
+
+// Writer is one process's hold on a topic. Its sessions must not overlap.
+type Writer struct {
+	cfg  Config
+	keys seal.Keys
+	// held is Anonymous until the first Open. After that the Writer only renews,
+	// so once another has taken the topic, this one can never take it back.
+	held kafka.Producer
+}
+
+// NewWriter connects to nothing.
+func NewWriter(cfg Config) *Writer {
+	if cfg.CheckpointEvery == 0 {
+		cfg.CheckpointEvery = 10 * time.Second
+	}
+	if cfg.HeartbeatEvery == 0 {
+		cfg.HeartbeatEvery = 5 * time.Minute
+	}
+	if cfg.Now == nil {
+		cfg.Now = time.Now
+	}
+	if cfg.Log == nil {
+		cfg.Log = slog.New(slog.DiscardHandler)
+	}
+	cfg.Log = cfg.Log.With("topic", cfg.Topic.Name)
+	keys := seal.NewKeys(cfg.EarlierKeys...)
+	if cfg.Key != nil {
+		keys[seal.KeyID(seal.Public(cfg.Key))] = seal.Public(cfg.Key)
+	}
+	return &Writer{cfg: cfg, keys: keys, held: kafka.Anonymous}
+}
+
+// now is the wall clock. The monotonic one stands still while a machine sleeps.
+func (w *Writer) now() time.Time { return w.cfg.Now().Round(0) }

@@ -1,0 +1,144 @@
+// Package registry talks to a Confluent-compatible Schema Registry.
+package registry
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net/http"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/sr"
+
+	"github.com/auditfeed/auditfeed/internal/refusal"
+	"github.com/auditfeed/auditfeed/internal/retry"
+	"github.com/auditfeed/auditfeed/internal/secret"
+	"github.com/auditfeed/auditfeed/schemas"
+)
+
+// Config says how to reach a registry.
+type Config struct {
+	// URL may hold a user and password, instead of Username and Secret.
+	URL string
+	TLS *tls.Config
+	// Secret returns Username's password or, without a Username, a bearer token.
+	// It is called for each request. Nil is no sign-in.
+	Username string
+	Secret   func(context.Context) (string, error)
+	Retry    retry.Policy
+}
+
+// Client is safe for concurrent use.
+type Client struct {
+	cfg Config
+	api *sr.Client
+}
+
+// New checks cfg, and connects to nothing.
+func New(cfg Config) (*Client, error) {
+	u, err := secret.ParseURL(cfg.URL)
+	if err != nil {
+		return nil, fmt.Errorf("schema registry: %w", err)
+	}
+	if u.Scheme != "http" && u.Scheme != "https" || u.Host == "" {
+		return nil, refusal.Setting(errors.New("the schema registry's URL is not http:// or https://"), "write --registry as in http://localhost:8081")
+	}
+	if password, ok := u.User.Password(); ok {
+		cfg.Username, cfg.Secret = u.User.Username(), func(context.Context) (string, error) { return password, nil }
+	}
+	u.User = nil
+	transport := http.DefaultTransport.(*http.Transport).Clone()
+	transport.TLSClientConfig = cfg.TLS
+	c := &Client{cfg: cfg}
+	c.api, err = sr.NewClient(sr.URLs(u.String()), sr.UserAgent("auditfeed"), sr.PreReq(c.signIn),
+		sr.HTTPClient(&http.Client{Transport: transport, Timeout: 15 * time.Second}))
+	return c, err
+}
+
+func (c *Client) signIn(r *http.Request) error {
+	if c.cfg.Secret == nil {
+		return nil
+	}
+	pass, err := c.cfg.Secret(r.Context())
+	if c.cfg.Username != "" {
+		r.SetBasicAuth(c.cfg.Username, pass)
+	} else {
+		r.Header.Set("Authorization", "Bearer "+pass)
+	}
+	return err
+}
+
+// Subject is where a topic's schema is registered.
+func Subject(topic string) string { return topic + "-value" }
+
+// Find returns the id of the Event schema for a topic, if it is registered.
+func (c *Client) Find(ctx context.Context, topic string) (id uint32, found bool, err error) {
+	err = c.cfg.Retry.Do(ctx, "look up "+Subject(topic)+" in the schema registry", func() error {
+		s, err := c.api.LookupSchema(ctx, Subject(topic), sr.Schema{Schema: schemas.Text()})
+		if status(err) == http.StatusNotFound {
+			return nil
+		}
+		id, found = uint32(s.ID), err == nil
+		return classify(err)
+	})
+	return id, found, err
+}
+
+// Ensure is Find, and then registers the schema if need be. Looking first means
+// that a registry which an administrator has filled needs no right to write.
+func (c *Client) Ensure(ctx context.Context, topic string, readOnly bool) (uint32, error) {
+	id, found, err := c.Find(ctx, topic)
+	if found || err != nil {
+		return id, err
+	}
+	if readOnly {
+		return 0, refusal.Setting(fmt.Errorf("the read-only schema registry lacks this release's schema under %s", Subject(topic)),
+			`have the output of "auditfeed schema" registered under that subject`)
+	}
+	err = c.cfg.Retry.Do(ctx, "register "+Subject(topic)+" in the schema registry", func() error {
+		n, err := c.api.RegisterSchema(ctx, Subject(topic), sr.Schema{Schema: schemas.Text()}, -1, -1)
+		id = uint32(n)
+		return classify(err)
+	})
+	return id, err
+}
+
+// Lookup is a schemas.Decoder's.
+func (c *Client) Lookup(ctx context.Context, id uint32) (text string, err error) {
+	err = c.cfg.Retry.Do(ctx, "ask the schema registry", func() error {
+		s, err := c.api.SchemaByID(ctx, int(id))
+		if text = s.Schema; status(err) == http.StatusNotFound {
+			return refusal.Setting(schemas.ErrUnknownSchema, "give the --registry that the feed was published with")
+		}
+		return classify(err)
+	})
+	return text, err
+}
+
+func status(err error) int {
+	if r, ok := errors.AsType[*sr.ResponseError](err); ok {
+		return r.StatusCode
+	}
+	return 0
+}
+
+func classify(err error) error {
+	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		return refusal.Setting(err, "set registry.tls.ca_file to the authority that signed the registry's certificate")
+	}
+	if errors.Is(err, http.ErrSchemeMismatch) {
+		return refusal.Setting(err, "use http:// for this registry")
+	}
+	switch code := status(err); code {
+	case http.StatusUnauthorized:
+		return refusal.Setting(errors.New("HTTP 401"), "check the user and password, or the token, under registry")
+	case http.StatusForbidden, http.StatusUnprocessableEntity, http.StatusMethodNotAllowed:
+		return refusal.Setting(fmt.Errorf("HTTP %d: %w", code, err), `allow it, or have the output of "auditfeed schema" registered under that subject`)
+	case http.StatusConflict:
+		return refusal.Setting(err, "the subject holds an incompatible schema: use another --feed, or delete the subject")
+	case http.StatusNotFound, http.StatusBadRequest:
+		return refusal.Setting(fmt.Errorf("HTTP %d", code), "check that --registry is the base URL of a schema registry")
+	}
+	return err
+}

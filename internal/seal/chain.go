@@ -1,0 +1,234 @@
+package seal
+
+import (
+	"crypto/ed25519"
+	"fmt"
+	"strings"
+
+	"github.com/auditfeed/auditfeed/internal/kafka"
+)
+
+// Trust says whose seals a reader believes.
+type Trust struct {
+	Keys Keys
+	// Anyone believes every seal that fits its records, so that only accidents
+	// are detected. It is for a reader that has no keys.
+	Anyone bool
+	// Unsigned believes unsigned seals up to a partition's first signed one.
+	Unsigned bool
+}
+
+// Class is what a reader makes of some records.
+type Class int
+
+const (
+	// Accepted is a whole batch under a trusted seal.
+	Accepted Class = iota + 1
+	// Foreign is records under no trusted seal, or a batch that came before.
+	Foreign
+	// Trimmed is the rest of a batch whose start is before the reader's. Its seal
+	// is trusted, but its records cannot be checked against it.
+	Trimmed
+	// Untrusted is a whole batch that extends the chain, under a key that the
+	// reader was not given or none. Only what follows can tell whether it is the
+	// feed's own or foreign: see Chain.Doubt.
+	Untrusted
+	// Fence is one record that calls itself an opening heartbeat. Nothing vouches
+	// for that, so a reader that passes it over in silence first decodes it.
+	Fence
+)
+
+// Verdict is a run of records, which is never empty, and what they are.
+type Verdict struct {
+	Class   Class
+	Records []kafka.Record
+	// Seal is set unless the records have none that could be read.
+	Seal *Seal
+	// Broken, on an Accepted batch, means that it does not extend After.
+	Broken bool
+	After  Head
+	// Reason says why records are Foreign.
+	Reason string
+}
+
+// Offsets returns the first and last offset of the records.
+func (v *Verdict) Offsets() (first, last int64) {
+	return v.Records[0].Offset, v.Records[len(v.Records)-1].Offset
+}
+
+// Doubt is a run of Untrusted batches that may be the feed's own.
+type Doubt struct {
+	KeyID       string // of the first; empty if it is unsigned
+	First, Last int64  // offsets
+	// Settled means that a trusted batch has since shown them to be the feed's.
+	Settled bool
+	head    Head
+}
+
+// Chain checks one partition, record by record.
+type Chain struct {
+	Stream    string
+	Partition int
+	Trust     Trust
+	// Mirrored also accepts seals of a stream whose name ends Stream's, as after
+	// MirrorMaker has put a cluster's name in front.
+	Mirrored bool
+	// Head is the last batch accepted.
+	Head Head
+	// Midway is for a reader that starts after offset 0 and does not know Head. It
+	// takes the first trusted batch as it comes, whole or not.
+	Midway bool
+	// Doubt is not nil while Untrusted batches are unexplained. A reader that ends
+	// with one, or finds it Settled, must stop and ask for the key: to go on would
+	// skip events, or publish them again.
+	Doubt *Doubt
+
+	pending []kafka.Record
+	size    int
+	started bool // a verdict other than Fence has been given
+}
+
+// maxPending bounds the bytes held back for a seal that may never come.
+const maxPending = 128 << 20
+
+// Add takes the next records, and returns the verdicts that they complete. Every
+// record is in exactly one verdict, and verdicts come in order of offset.
+func (c *Chain) Add(records []kafka.Record) (verdicts []Verdict) {
+	from := 0
+	for i := range records {
+		r := &records[i]
+		text, sealed := r.Header(Header)
+		beat, _ := r.Header(HeartbeatHeader)
+		switch {
+		case sealed:
+			c.hold(records[from : i+1])
+			verdicts = c.judge(verdicts, text)
+		case string(beat) == Opening:
+			c.hold(records[from:i])
+			verdicts = append(append(verdicts, c.Drain()...), Verdict{Class: Fence, Records: records[i : i+1]})
+		default:
+			continue
+		}
+		from = i + 1
+	}
+	c.hold(records[from:])
+	if c.size > maxPending {
+		return append(verdicts, c.Drain()...)
+	}
+	if excess := len(c.pending) - MaxRecords; excess >= MaxRecords {
+		verdicts = append(verdicts, c.foreign(c.take(excess), nil, unsealed))
+	}
+	return verdicts
+}
+
+const unsealed = "no seal covers it"
+
+// Drain judges the records that still wait for a seal, at the end of a read.
+func (c *Chain) Drain() []Verdict {
+	if len(c.pending) == 0 {
+		return nil
+	}
+	return []Verdict{c.foreign(c.take(len(c.pending)), nil, unsealed)}
+}
+
+func (c *Chain) hold(records []kafka.Record) {
+	if len(c.pending) == 0 {
+		c.pending = records[:len(records):len(records)] // the usual case, without a copy
+	} else {
+		c.pending = append(c.pending, records...)
+	}
+	c.size += size(records)
+}
+
+func (c *Chain) take(n int) []kafka.Record {
+	taken := c.pending[:n:n]
+	c.pending, c.size = c.pending[n:], c.size-size(taken)
+	return taken
+}
+
+func size(records []kafka.Record) (n int) {
+	for i := range records {
+		n += len(records[i].Value)
+	}
+	return n
+}
+
+func (c *Chain) foreign(records []kafka.Record, s *Seal, reason string) Verdict {
+	c.started = true
+	return Verdict{Class: Foreign, Records: records, Seal: s, Reason: reason}
+}
+
+// judge empties pending, whose last record carries the seal text.
+func (c *Chain) judge(verdicts []Verdict, text []byte) []Verdict {
+	s, err := Parse(text)
+	if err != nil {
+		return append(verdicts, c.foreign(c.take(len(c.pending)), nil, err.Error()))
+	}
+	if extra := len(c.pending) - s.Count; extra > 0 {
+		verdicts = append(verdicts, c.foreign(c.take(extra), nil, unsealed))
+	}
+	records := c.take(len(c.pending))
+	cut := len(records) < s.Count && c.Midway && !c.started
+	if reason := c.fault(&s, records, cut); reason != "" {
+		return append(verdicts, c.foreign(records, &s, reason))
+	}
+	c.started = true
+	v := Verdict{Class: Accepted, Records: records, Seal: &s, After: c.Head}
+	if cut {
+		v.Class = Trimmed
+	}
+	if !c.trusts(&s) {
+		return append(verdicts, c.doubt(v))
+	}
+	v.Broken = !c.Midway && !s.Extends(c.Head)
+	if d := c.Doubt; d != nil && !d.Settled {
+		if d.Settled = v.Broken || s.Extends(d.head); !d.Settled {
+			c.Doubt = nil // the feed's own writer passed them over, so they were foreign
+		}
+	}
+	c.Head, c.Midway = s.Head(), false
+	return append(verdicts, v)
+}
+
+// fault says why a batch is foreign whoever signed it, or returns "".
+func (c *Chain) fault(s *Seal, records []kafka.Record, cut bool) string {
+	key, known := c.Trust.Keys[s.KeyID]
+	ours := s.Stream == c.Stream || c.Mirrored && strings.HasSuffix(c.Stream, "."+s.Stream)
+	switch {
+	case !ours || s.Partition != c.Partition:
+		return fmt.Sprintf("it was sealed for %s partition %d", s.Stream, s.Partition)
+	case !cut && len(records) < s.Count:
+		return fmt.Sprintf("the seal of batch %d covers %d records, and %d are there", s.Number, s.Count, len(records))
+	case !cut && s.sum(records) != s.Sum:
+		return fmt.Sprintf("it does not match the seal of batch %d", s.Number)
+	case known && !ed25519.Verify(key, s.Sum[:], s.Signature):
+		return fmt.Sprintf("the signature of batch %d is false", s.Number)
+	case s.Number <= c.Head.Number:
+		return fmt.Sprintf("batch %d comes again after batch %d", s.Number, c.Head.Number)
+	case s.KeyID == "" && c.Head.Signed && !c.Trust.Anyone:
+		return fmt.Sprintf("batch %d is unsigned, after signed ones", s.Number)
+	}
+	return ""
+}
+
+func (c *Chain) trusts(s *Seal) bool {
+	_, known := c.Trust.Keys[s.KeyID]
+	return known || c.Trust.Anyone || s.KeyID == "" && c.Trust.Unsigned
+}
+
+// doubt takes a batch that only lacks a trusted key.
+func (c *Chain) doubt(v Verdict) Verdict {
+	first, last := v.Offsets()
+	switch {
+	case c.Doubt != nil && v.Seal.Extends(c.Doubt.head):
+	case c.Midway || v.Seal.Extends(c.Head):
+		if c.Doubt == nil {
+			c.Doubt = &Doubt{KeyID: v.Seal.KeyID, First: first}
+		}
+	default:
+		return c.foreign(v.Records, v.Seal, fmt.Sprintf("batch %d is under no trusted key, and links to nothing", v.Seal.Number))
+	}
+	c.Doubt.Last, c.Doubt.head = last, v.Seal.Head()
+	v.Class = Untrusted
+	return v
+}

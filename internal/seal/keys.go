@@ -1,0 +1,113 @@
+package seal
+
+import (
+	"crypto/ed25519"
+	"crypto/sha256"
+	"crypto/x509"
+	"encoding/hex"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"regexp"
+
+	"github.com/auditfeed/auditfeed/internal/refusal"
+)
+
+var (
+	keyIDForm  = regexp.MustCompile(`^[0-9a-f]{32}$`)
+	streamForm = regexp.MustCompile(`^[A-Za-z0-9._-]+$`)
+)
+
+// KeyID is a public key's fingerprint: the first half of its SHA-256, in hex.
+func KeyID(key ed25519.PublicKey) string {
+	sum := sha256.Sum256(key)
+	return hex.EncodeToString(sum[:16])
+}
+
+// Public returns the public half of key.
+func Public(key ed25519.PrivateKey) ed25519.PublicKey { return key.Public().(ed25519.PublicKey) }
+
+// Keys are public keys by KeyID.
+type Keys map[string]ed25519.PublicKey
+
+// NewKeys indexes keys.
+func NewKeys(keys ...ed25519.PublicKey) Keys {
+	byID := Keys{}
+	for _, key := range keys {
+		byID[KeyID(key)] = key
+	}
+	return byID
+}
+
+// Generate writes a new private key to path and its public key to path.pub, as
+// the PEM that OpenSSL reads. It overwrites neither.
+func Generate(path string) (ed25519.PublicKey, error) {
+	public, private, err := ed25519.GenerateKey(nil)
+	if err != nil {
+		return nil, err
+	}
+	privateDER, err1 := x509.MarshalPKCS8PrivateKey(private)
+	publicDER, err2 := x509.MarshalPKIXPublicKey(public)
+	if err := errors.Join(err1, err2); err != nil {
+		return nil, err
+	}
+	if err := create(path, 0o600, &pem.Block{Type: "PRIVATE KEY", Bytes: privateDER}); err != nil {
+		return nil, err
+	}
+	if err := create(path+".pub", 0o644, &pem.Block{Type: "PUBLIC KEY", Bytes: publicDER}); err != nil {
+		return nil, errors.Join(err, os.Remove(path))
+	}
+	return public, nil
+}
+
+func create(path string, mode fs.FileMode, block *pem.Block) error {
+	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
+	if err != nil {
+		return refusal.Setting(err, "name a new file in a folder that you can write to")
+	}
+	return errors.Join(pem.Encode(f, block), f.Sync(), f.Close())
+}
+
+// ReadPrivate reads a key that Generate wrote.
+func ReadPrivate(path string) (ed25519.PrivateKey, error) {
+	keys, err := read[ed25519.PrivateKey](path, "private", x509.ParsePKCS8PrivateKey)
+	if err != nil {
+		return nil, err
+	}
+	return keys[0], nil
+}
+
+// ReadPublic reads the keys in files, each of which may hold several.
+func ReadPublic(paths ...string) (all []ed25519.PublicKey, err error) {
+	for _, path := range paths {
+		keys, err := read[ed25519.PublicKey](path, "public", x509.ParsePKIXPublicKey)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, keys...)
+	}
+	return all, nil
+}
+
+func read[K any](path, half string, parse func([]byte) (any, error)) (keys []K, err error) {
+	const fix = `"auditfeed keygen --out FILE" writes the private key to FILE and the public key to FILE.pub`
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return nil, refusal.Setting(fmt.Errorf("read the %s key: %w", half, err), fix)
+	}
+	block, rest := pem.Decode(text)
+	for ; block != nil; block, rest = pem.Decode(rest) {
+		parsed, _ := parse(block.Bytes)
+		key, ok := parsed.(K)
+		if !ok {
+			break
+		}
+		keys = append(keys, key)
+	}
+	if block != nil || len(keys) == 0 {
+		return nil, refusal.Setting(fmt.Errorf("%s is not an Ed25519 %s key in PEM", path, half), fix)
+	}
+	return keys, nil
+}

@@ -1,0 +1,85 @@
+package producer
+
+import (
+	"context"
+	"sync"
+
+	"github.com/auditfeed/auditfeed/schemas"
+)
+
+// output is the Output of one source: every event passes its mask on the way to
+// the journal.
+type output struct {
+	Journal
+	topic, source string
+	mask          Masker
+	observer      Observer
+
+	mu      sync.Mutex
+	waiting map[string]*int64 // by key
+}
+
+func (o *output) Append(ctx context.Context, e *schemas.Event) error {
+	o.prepare(e)
+	if err := o.Journal.Append(ctx, e); err != nil {
+		return err
+	}
+	o.appended(e)
+	return nil
+}
+
+func (o *output) Mark(name string) string { return o.Journal.Mark(o.markName(name)) }
+
+func (o *output) SetMark(ctx context.Context, name, value string, notice *schemas.Event) error {
+	if notice != nil {
+		o.prepare(notice)
+	}
+	err := o.Journal.SetMark(ctx, o.markName(name), value, notice)
+	if err == nil && notice != nil {
+		o.appended(notice)
+	}
+	return err
+}
+
+func (o *output) markName(name string) string { return "source/" + o.source + "/" + name }
+
+func (o *output) prepare(e *schemas.Event) {
+	e.SourceName = &o.source
+	if o.mask != nil {
+		o.mask.Apply(e)
+	}
+}
+
+func (o *output) appended(e *schemas.Event) {
+	o.mu.Lock()
+	if n := o.waiting[e.EventKey]; n != nil && *n > 0 && e.Notice == nil {
+		*n--
+	}
+	o.mu.Unlock()
+	if o.observer != nil {
+		o.observer.Appended(o.topic, e)
+	}
+}
+
+func (o *output) Expect(key string, n int64) {
+	o.mu.Lock()
+	if o.waiting == nil {
+		o.waiting = map[string]*int64{}
+	}
+	o.waiting[key] = new(n)
+	o.mu.Unlock()
+	if o.observer != nil {
+		o.observer.Backlog(o.topic, o.source, key, n)
+	}
+}
+
+func (o *output) backlog() (total int64) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for key, n := range o.waiting {
+		if total += *n; *n == 0 {
+			delete(o.waiting, key)
+		}
+	}
+	return total
+}

@@ -1,0 +1,184 @@
+package producer
+
+import (
+	"context"
+	"errors"
+	"io"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/auditfeed/auditfeed/internal/refusal"
+	"github.com/auditfeed/auditfeed/internal/retry"
+	"github.com/auditfeed/auditfeed/schemas"
+)
+
+// Session is a Journal with an end.
+type Session interface {
+	Journal
+	// SetHealth says what the topic's heartbeats tell of one source.
+	SetHealth(ctx context.Context, h schemas.SourceHealth) error
+	// Done is closed when the session has failed, and Err then says why.
+	Done() <-chan struct{}
+	Err() error
+	// Close makes all that was appended durable, unless the session has failed.
+	Close(ctx context.Context) error
+}
+
+// Topic is one event topic and the sources that write to it.
+type Topic struct {
+	// Name is edits, ddl or jobs.
+	Name string
+	// Start returns an empty State, and new sources over it.
+	Start func() (State, []Input)
+	// Open folds the topic into the State, and opens it for appending.
+	Open func(context.Context, State) (Session, error)
+}
+
+// Input is a Source, and how to poll it.
+type Input struct {
+	// Name is the events' source_name.
+	Name   string
+	Source Source
+	Every  time.Duration
+	// Identity says which warehouse Name means now, or "" if it may be any, as for
+	// an export. A topic remembers the answer, and refuses another.
+	Identity func(context.Context) (string, error)
+	// Moved accepts another Identity, with a notice.
+	Moved bool
+}
+
+// Masker hides values before they leave the process.
+type Masker interface {
+	Apply(*schemas.Event)
+	// Digest changes when the rules do.
+	Digest() string
+}
+
+// Observer is told what happens, from several goroutines. It must be quick, and
+// must copy what it keeps.
+type Observer interface {
+	// Appended is called after masking, once the event is queued.
+	Appended(topic string, e *schemas.Event)
+	// Backlog gives how many changes of a key wait at a source, when a source says
+	// so. Each Appended event of that key that is not a notice is one fewer.
+	Backlog(topic, source, key string, n int64)
+	Polled(topic string, h schemas.SourceHealth)
+}
+
+// Config is what Run does. Only Topics is required.
+type Config struct {
+	Topics []Topic
+	// Once returns when every source has caught up.
+	Once bool
+	// RetryFor is how long a source or topic may keep failing. Zero is without end.
+	RetryFor time.Duration
+	Mask     Masker
+	Observer Observer
+	Now      func() time.Time
+	Log      *slog.Logger
+}
+
+// stopWait is how long a stop waits for what is queued to become durable.
+const stopWait = 10 * time.Second
+
+// Run publishes until ctx ends, and then returns nil unless Once was not reached.
+// It waits out a source that fails, and the others go on. It returns early for
+// wrong settings or grants, and for a topic that cannot be recovered or was taken
+// over.
+func Run(ctx context.Context, cfg Config) error {
+	if cfg.Now == nil {
+		cfg.Now = time.Now
+	}
+	if cfg.Log == nil {
+		cfg.Log = slog.New(slog.DiscardHandler)
+	}
+	var tasks []func(context.Context) error
+	for _, t := range cfg.Topics {
+		tasks = append(tasks, (&publisher{Config: &cfg, topic: t}).run)
+	}
+	return sideBySide(ctx, tasks)
+}
+
+// sideBySide runs tasks to their ends, and returns their errors. A refusal stops
+// the others, and is then the only error.
+func sideBySide(ctx context.Context, tasks []func(context.Context) error) error {
+	taskCtx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	errs := make([]error, len(tasks))
+	var wg sync.WaitGroup
+	for i, task := range tasks {
+		wg.Go(func() {
+			if errs[i] = task(taskCtx); refusal.Is(errs[i]) {
+				stop(errs[i])
+			}
+		})
+	}
+	wg.Wait()
+	if cause := context.Cause(taskCtx); refusal.Is(cause) {
+		return cause
+	}
+	return errors.Join(errs...)
+}
+
+// publisher keeps one topic going.
+type publisher struct {
+	*Config
+	topic Topic
+	// worked holds the names of the sources that have had a good poll.
+	worked sync.Map
+}
+
+// run opens one session after another.
+func (p *publisher) run(ctx context.Context) error {
+	outage := retry.Policy{For: p.RetryFor, Log: p.Log}.Outage("publish " + p.topic.Name)
+	for {
+		began := time.Now()
+		sourceErr, topicErr := p.session(ctx)
+		switch {
+		case ctx.Err() != nil && !p.Once:
+			return nil // what a stop leaves unwritten, the next start finds again
+		case topicErr == nil || refusal.Is(sourceErr):
+			return sourceErr
+		case time.Since(began) > time.Minute && p.RetryFor == 0:
+			outage.End()
+		}
+		if err := outage.Wait(ctx, topicErr); err != nil && (ctx.Err() == nil || p.Once) {
+			return err
+		}
+		p.Log.Info("recovering from the topic", "topic", p.topic.Name, "cause", topicErr)
+	}
+}
+
+// session polls the sources until they are done, ctx ends or the topic fails.
+func (p *publisher) session(ctx context.Context) (sourceErr, topicErr error) {
+	state, inputs := p.topic.Start()
+	session, err := p.topic.Open(ctx, state)
+	if err != nil {
+		return nil, err
+	}
+	pollCtx, stop := context.WithCancel(ctx)
+	var watcher sync.WaitGroup
+	watcher.Go(func() {
+		select {
+		case <-session.Done():
+			stop()
+		case <-pollCtx.Done():
+		}
+	})
+	var tasks []func(context.Context) error
+	for _, in := range inputs {
+		tasks = append(tasks, p.newPoller(in, session).run)
+	}
+	sourceErr = sideBySide(pollCtx, tasks)
+	stop()
+	watcher.Wait()
+	for _, in := range inputs {
+		if c, ok := in.Source.(io.Closer); ok {
+			_ = c.Close() // it only waits for work that ctx has ended
+		}
+	}
+	closeCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), stopWait)
+	defer cancel()
+	return sourceErr, session.Close(closeCtx)
+}
