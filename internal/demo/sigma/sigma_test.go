@@ -10,12 +10,14 @@ import (
 	"testing"
 	"time"
 
+	_ "github.com/jackc/pgx/v5/stdlib"
 	_ "modernc.org/sqlite"
 
 	"github.com/auditfeed/auditfeed/internal/demo/sigma"
 	"github.com/auditfeed/auditfeed/schemas"
 	"github.com/auditfeed/auditfeed/source"
 	"github.com/auditfeed/auditfeed/testenv"
+	"github.com/auditfeed/auditfeed/testenv/pg"
 )
 
 func must[T any](v T, err error) T {
@@ -193,4 +195,13 @@ func jobsAndDDL(t *testing.T, db *sql.DB, opts sigma.Options) {
 			t.Fatalf("after %s %s: %v", op, column, err)
 		}
 	}
+}
+
+func TestMain(m *testing.M) { testenv.Main(m) }
+
+func TestPostgreSQLHoldsTheSame(t *testing.T) {
+	db := must(sql.Open("pgx", pg.URL(t)))
+	defer db.Close()
+	agree(t, db, sigma.Options{Postgres: true, Naming: sigma.Both, TombstoneInPlace: true})
+	jobsAndDDL(t, db, sigma.Options{Postgres: true, Schema: "public"})
 }
