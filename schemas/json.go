@@ -1,7 +1,9 @@
 package schemas
 
 import (
+	"encoding/binary"
 	"fmt"
+	"math/bits"
 	"strconv"
 	"time"
 	"unicode"
@@ -264,13 +266,29 @@ var jsonEscapes = func() (t [256]byte) {
 	return t
 }()
 
+// plainJSON counts the leading bytes of s that are copied, eight at a time.
+func plainJSON(s string) (n int) {
+	const ones, tops = 0x0101010101010101, 0x8080808080808080
+	for ; n+8 <= len(s); n += 8 {
+		x := binary.LittleEndian.Uint64([]byte(s[n : n+8]))
+		// Each term sets the top bit of the bytes that it is after. Its borrow or
+		// carry can also set later ones, but only the first is used.
+		if found := (x | (x + ones) | (x - ' '*ones) | ((x ^ '"'*ones) - ones) | ((x ^ '\\'*ones) - ones)) & tops; found != 0 {
+			return n + bits.TrailingZeros64(found)/8
+		}
+	}
+	for n < len(s) && jsonEscapes[s[n]] == 0 {
+		n++
+	}
+	return n
+}
+
 func appendJSONString(b []byte, s string) []byte {
 	const hex = "0123456789abcdef"
 	b = append(b, '"')
 	copied := 0
-	for i := 0; i < len(s); i++ {
+	for i := plainJSON(s); i < len(s); i += 1 + plainJSON(s[i+1:]) {
 		switch escape := jsonEscapes[s[i]]; escape {
-		case 0:
 		case 'u':
 			r, size := utf8.DecodeRuneInString(s[i:])
 			if size == 1 || r <= 0x9f || r == '\u2028' || r == '\u2029' || unicode.Is(unicode.Bidi_Control, r) {

@@ -54,7 +54,7 @@ func Describe(e *schemas.Event) Description {
 			d.Severity = "low"
 		}
 	case e.Notice != nil:
-		if d.Action = e.Notice.NoticeType; d.Action != schemas.NoticeConfigChanged {
+		if d.Action = e.Notice.NoticeType; d.Action != schemas.NoticeConfigChanged && d.Action != schemas.NoticeSchemaRestored {
 			d.Severity = "medium"
 		}
 	case e.Alert != nil:
@@ -191,10 +191,12 @@ func (p *phrases) ddl(d *schemas.DDL) {
 		}
 	}
 	p.add(len(definitions) > 0, strings.Join(definitions, " → "))
-	p.add(len(d.TableColumns) == 1, "1 column")
-	p.add(len(d.TableColumns) > 1, strconv.Itoa(len(d.TableColumns))+" columns")
+	count := max(value(d.ColumnCount), int64(len(d.TableColumns)))
+	p.add(d.ColumnName == nil && count == 1, "1 column")
+	p.add(d.ColumnName == nil && count > 1, decimal(&count)+" columns")
+	p.add(d.RenamedTo != nil, "renamed to "+word(value(d.RenamedTo)))
 	p.add(d.RenamedFrom != nil, "renamed from "+word(value(d.RenamedFrom)))
-	p.add(!d.Confirmed && (d.RenamedFrom != nil || d.Op == schemas.OpTableDropped), "(unconfirmed)")
+	p.add(!d.Confirmed && (d.RenamedFrom != nil || d.RenamedTo != nil || d.Op == schemas.OpTableDropped), "(unconfirmed)")
 	p.add(d.ActorInferred, "(actor inferred)")
 }
 

@@ -19,7 +19,7 @@ const (
 	deletion effect = "deletion"
 )
 
-// effects lacks table_seen, which changes nothing, and whatever is newer.
+// effects lacks table_seen and column_seen, which change nothing, and whatever is newer.
 var effects = map[string]effect{
 	schemas.OpCreateDatasheet: creation, schemas.OpAddColumn: creation, schemas.OpAddRow: creation, schemas.OpAppendFromQuery: creation,
 	schemas.OpTableCreated: creation, schemas.OpColumnAdded: creation,

@@ -70,8 +70,14 @@ type scheme struct {
 var schemes = func() map[string]scheme {
 	all := map[string]scheme{}
 	for names, s := range map[string]scheme{
-		"stdout": {"stdout", format.Names(), openStream},
-		"file":   {"file", format.Names(), openFile},
+		"stdout":                     {"stdout", format.Names(), openStream},
+		"file":                       {"file", format.Names(), openFile},
+		"sqlite":                     {"sqlite", []string{"json"}, openSQLite},
+		"postgres postgresql":        {"postgres", []string{"json"}, openPostgres},
+		"splunk+http splunk+https":   {"splunk", []string{"json", "ocsf", "ecs", "cef", "cells"}, openSplunk},
+		"elastic+http elastic+https": {"elastic", []string{"ecs", "ocsf", "json", "cells"}, openElastic},
+		"syslog+tcp syslog+tls":      {"syslog", []string{"cef", "json", "ocsf", "ecs", "text"}, openSyslog},
+		"http https":                 {"webhook", []string{"json", "slack", "ocsf", "ecs", "cef", "text"}, openWebhook},
 	} {
 		for name := range strings.FieldsSeq(names) {
 			all[name] = s
@@ -90,7 +96,7 @@ func unknownScheme() error {
 
 // Open checks a sink's URL, secrets and certificates, and returns the sink. The
 // URLs "" and "-" are standard output. It opens a local file at once, but
-// leaves the network to Write, so every error from Open is Fatal.
+// leaves the network to Write, so a failed Open is not worth retrying.
 func Open(ctx context.Context, url string, o Options) (Sink, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err

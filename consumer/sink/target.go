@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/auditfeed/auditfeed/internal/refusal"
@@ -23,6 +24,7 @@ type target struct {
 	kind  scheme
 	query url.Values
 	known []string
+	err   error // the first fault in a parameter
 }
 
 func parse(raw string) (*target, error) {
@@ -59,6 +61,10 @@ func parse(raw string) (*target, error) {
 	case u.Fragment != "":
 		return nil, refusal.Setting(errors.New("the sink's URL has a #"), "write it as %23")
 	}
+	// The rest of a password that held a /, whose start would be shown as the host.
+	if !local && u.User == nil && u.Port() != "" && kind.name != "webhook" && strings.Contains(u.Path, "@") {
+		return nil, refusal.Setting(errors.New("the sink's URL has an @ after its host"), "percent-encode any / in the password")
+	}
 	return &target{URL: u, kind: kind, query: u.Query()}, nil
 }
 
@@ -80,8 +86,52 @@ func (t *target) take(name, fallback string) string {
 	return cmp.Or(t.query.Get(name), fallback)
 }
 
-// finish refuses the parameters that nothing took.
+// flag takes a parameter that is true or false.
+func (t *target) flag(name string, fallback bool) bool {
+	v, err := strconv.ParseBool(t.take(name, strconv.FormatBool(fallback)))
+	t.check(err == nil, name, "true or false")
+	return v
+}
+
+// check has finish refuse a parameter unless ok.
+func (t *target) check(ok bool, name, want string) {
+	if !ok {
+		t.fail(refusal.Setting(fmt.Errorf("the parameter %s is not valid", name), "give "+want))
+	}
+}
+
+func (t *target) fail(err error) {
+	if t.err == nil {
+		t.err = err
+	}
+}
+
+// secret takes name, name_file or name_env, and checks that it can be read.
+func (t *target) secret(name, fallback string) secret.Ref {
+	t.known = append(t.known, name+"[_file|_env]")
+	given := t.query.Has(name) || t.query.Has(name+"_file") || t.query.Has(name+"_env")
+	ref := secret.FromQuery(t.query, name)
+	if !given {
+		return secret.Ref{Value: fallback}
+	}
+	// An empty secret is a slip, such as an unset shell variable, and not a wish to do without.
+	v, err := ref.Read()
+	t.fail(err)
+	t.check(v != "", name, "a secret that is not empty")
+	return ref
+}
+
+// password takes the password from a parameter, or else from before the host.
+func (t *target) password() secret.Ref {
+	inline, _ := t.User.Password()
+	return t.secret("password", inline)
+}
+
+// finish refuses the parameters that were not valid, and those that nothing took.
 func (t *target) finish() error {
+	if t.err != nil {
+		return t.err
+	}
 	for _, name := range slices.Sorted(maps.Keys(t.query)) {
 		cause := fmt.Errorf("the URL has an unknown parameter, %q", name)
 		if t.query.Get(name) == "" { // it may be a token that lost its name
@@ -94,7 +144,7 @@ func (t *target) finish() error {
 
 // access matches the parameters that say how a sink is reached, not which it is.
 var access = regexp.MustCompile(`^((password|token|api_key|hmac_secret|bearer_token)(_file|_env)?|(ca|cert|key)_file|` +
-	`tls.*|sasl.*|ssl.*|passfile|(connect_)?timeout|application_name|confirm|framing|max_bytes)$`)
+	`tls.*|sasl.*|ssl.*|passfile|(connect_)?timeout|application_name|ack|confirm|framing|max_bytes)$`)
 
 var notInNames = regexp.MustCompile(`[^A-Za-z0-9._]+`)
 
@@ -128,4 +178,4 @@ func Name(url string) (string, error) {
 }
 
 // webhookParameter matches the parameters of a webhook's URL that are ours.
-var webhookParameter = regexp.MustCompile(`^((hmac_secret|bearer_token|password)(_file|_env)|hmac_secret|bearer_token|(ca|cert|key)_file)$`)
+var webhookParameter = regexp.MustCompile(`^((hmac_secret|bearer_token)(_file|_env)?|(ca|cert|key)_file)$`)

@@ -1,0 +1,152 @@
+package sink
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/auditfeed/auditfeed/internal/refusal"
+	"github.com/auditfeed/auditfeed/internal/retry"
+	"github.com/auditfeed/auditfeed/internal/secret"
+)
+
+const (
+	// requestTimeout turns a stalled receiver into a passing error.
+	requestTimeout = time.Minute
+	maxReply       = 16 << 20
+	// How far one request goes along with Retry-After before the caller is told.
+	maxPause, maxPauses = time.Minute, 3
+)
+
+// An endpoint is an HTTP receiver. Its errors show neither the URL's path and
+// query, which can be secrets, nor a reply's text, which can quote cells.
+type endpoint struct {
+	client *http.Client
+	origin string
+	agent  string
+	// authorization returns that header. It may be nil.
+	authorization func() (string, error)
+}
+
+func newEndpoint(t *target, o Options) *endpoint {
+	scheme := t.Scheme[strings.IndexByte(t.Scheme, '+')+1:]
+	return &endpoint{
+		origin: scheme + "://" + t.Host,
+		agent:  "auditfeed/" + cmp.Or(o.Version, "dev"),
+		client: &http.Client{
+			Timeout: requestTimeout,
+			Transport: &http.Transport{
+				Proxy: http.ProxyFromEnvironment, TLSClientConfig: t.tls(scheme == "https"), IdleConnTimeout: 30 * time.Second,
+			},
+			// A redirect would hand events and credentials to a host that nobody configured.
+			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+		},
+	}
+}
+
+func (p *endpoint) Close() error {
+	p.client.CloseIdleConnections()
+	return nil
+}
+
+func tokenAuth(scheme string, token secret.Ref) func() (string, error) {
+	return func() (string, error) {
+		v, err := token.Read()
+		if strings.ContainsFunc(v, unicode.IsControl) {
+			return "", refusal.Setting(errors.New("the token holds a line break or another control character"), "give the token alone")
+		}
+		return scheme + " " + v, err
+	}
+}
+
+func basicAuth(user string, password secret.Ref) func() (string, error) {
+	return func() (string, error) {
+		v, err := password.Read()
+		return "Basic " + base64.StdEncoding.EncodeToString([]byte(user+":"+v)), err
+	}
+}
+
+type reply struct {
+	status int
+	body   []byte
+	pause  time.Duration // from Retry-After
+}
+
+func (r reply) ok() bool { return r.status/100 == 2 }
+
+func (r reply) String() string {
+	return strings.TrimSpace(fmt.Sprintf("HTTP %d %s", r.status, http.StatusText(r.status)))
+}
+
+// do makes a request, and repeats it a few times if told when to.
+func (p *endpoint) do(ctx context.Context, method, path string, header http.Header, body []byte) (reply, error) {
+	for pauses := 0; ; pauses++ {
+		r, err := p.once(ctx, method, path, header, body)
+		if err != nil {
+			if u, ok := errors.AsType[*url.Error](err); ok {
+				err = u.Err
+			}
+			if errors.Is(err, http.ErrSchemeMismatch) {
+				err = refusal.Setting(err, "check that this port speaks TLS")
+			}
+			return r, fmt.Errorf("reach %s: %w", p.origin, classifyTLS(err))
+		}
+		if r.status != http.StatusTooManyRequests && r.status != http.StatusServiceUnavailable || r.pause <= 0 || pauses == maxPauses {
+			return r, nil
+		}
+		if err := retry.Sleep(ctx, min(r.pause, maxPause)); err != nil {
+			return r, err
+		}
+	}
+}
+
+func (p *endpoint) once(ctx context.Context, method, path string, header http.Header, body []byte) (r reply, err error) {
+	req, err := http.NewRequestWithContext(ctx, method, p.origin+path, bytes.NewReader(body))
+	if err != nil {
+		return r, refusal.Setting(errors.New("the URL is malformed"), "percent-encode its path and query")
+	}
+	req.Header = header.Clone()
+	req.Header.Set("User-Agent", p.agent)
+	if p.authorization != nil {
+		v, err := p.authorization()
+		if err != nil {
+			return r, err
+		}
+		req.Header.Set("Authorization", v)
+	}
+	resp, err := p.client.Do(req)
+	if err != nil {
+		return r, err
+	}
+	defer resp.Body.Close()
+	seconds, _ := strconv.ParseInt(resp.Header.Get("Retry-After"), 10, 32)
+	r = reply{status: resp.StatusCode, pause: time.Duration(seconds) * time.Second}
+	r.body, err = io.ReadAll(io.LimitReader(resp.Body, maxReply))
+	return r, err
+}
+
+// failure classifies a reply by its status alone. detail is safe to show.
+func (p *endpoint) failure(r reply, detail string) error {
+	err := errors.New(strings.TrimSuffix(fmt.Sprintf("%s answered %s: %s", p.origin, r, detail), ": "))
+	switch s := r.status; {
+	case s == http.StatusRequestEntityTooLarge:
+		return &badData{reason: err.Error()}
+	case s == http.StatusUnauthorized || s == http.StatusForbidden:
+		return refusal.Setting(err, "check the credentials, and that they may write there")
+	case s/100 == 3:
+		return refusal.Setting(err, "redirects are not followed: give the final URL")
+	case s/100 == 4 && s != http.StatusRequestTimeout && s != http.StatusTooEarly && s != http.StatusTooManyRequests:
+		return refusal.Setting(err, "check the sink's URL and format")
+	}
+	return err
+}

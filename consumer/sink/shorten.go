@@ -1,0 +1,78 @@
+package sink
+
+import (
+	"slices"
+
+	"github.com/auditfeed/auditfeed/internal/inert"
+	"github.com/auditfeed/auditfeed/schemas"
+)
+
+// shorten returns a copy of e, marked truncated, whose free text has at most
+// limit characters a field, and whose lists are cut in proportion. Ids, the
+// actor and operations stay whole.
+func shorten(e *schemas.Event, limit int) *schemas.Event {
+	clip := func(p **string) (cut bool) {
+		if *p == nil {
+			return false
+		}
+		short := inert.Clip(**p, limit)
+		cut, *p = short != **p, &short
+		return cut
+	}
+	items := max(limit/16, 1)
+	c := *e
+	c.Truncated = true
+	if e.Edit != nil {
+		c.Edit = new(*e.Edit)
+		c.Edit.RawEdit, c.Edit.RawMetadata = nil, nil // they repeat the other fields
+		clip(&c.Edit.TableTitle)
+		clip(&c.Edit.URL)
+		c.Edit.Changes = first(c.Edit.Changes, items)
+		for i := range c.Edit.Changes {
+			change := &c.Edit.Changes[i]
+			if clip(&change.OldValue) {
+				change.OldState = schemas.StateTruncated
+			}
+			if clip(&change.NewValue) {
+				change.NewState = schemas.StateTruncated
+			}
+		}
+	}
+	if e.DDL != nil {
+		c.DDL = new(*e.DDL)
+		c.DDL.TableColumns = first(c.DDL.TableColumns, items)
+		clipColumn := func(column *schemas.Column) *schemas.Column {
+			clip(&column.ColumnDefault)
+			clip(&column.ColumnComment)
+			return column
+		}
+		for i := range c.DDL.TableColumns {
+			clipColumn(&c.DDL.TableColumns[i])
+		}
+		for _, definition := range []**schemas.Column{&c.DDL.OldDefinition, &c.DDL.NewDefinition} {
+			if *definition != nil {
+				*definition = clipColumn(new(**definition))
+			}
+		}
+	}
+	if e.Job != nil {
+		c.Job = new(*e.Job)
+		clip(&c.Job.ErrorMessage)
+	}
+	if e.Notice != nil {
+		c.Notice = new(*e.Notice)
+		c.Notice.Detail, c.Notice.EditRanges, c.Notice.Marks = inert.Clip(c.Notice.Detail, limit), first(c.Notice.EditRanges, items), nil
+	}
+	if e.Alert != nil {
+		c.Alert = new(*e.Alert)
+		c.Alert.Summary, c.Alert.EvidenceIDs, c.Alert.RecoveryState = inert.Clip(c.Alert.Summary, limit), first(c.Alert.EvidenceIDs, items), nil
+		clip(&c.Alert.GroupKey)
+	}
+	if e.Heartbeat != nil {
+		c.Heartbeat = new(*e.Heartbeat)
+		c.Heartbeat.SourceStates, c.Heartbeat.Marks = first(c.Heartbeat.SourceStates, items), nil
+	}
+	return &c
+}
+
+func first[T any](list []T, n int) []T { return slices.Clone(list[:min(n, len(list))]) }

@@ -1,0 +1,1 @@
+conda opensearch=3.5.0

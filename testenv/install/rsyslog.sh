@@ -1,0 +1,2 @@
+debian rsyslog rsyslog-gnutls
+ln -s /usr/sbin/rsyslogd rsyslogd
