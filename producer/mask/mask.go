@@ -1,0 +1,128 @@
+// Package mask hashes or omits cell values and actors before an event leaves
+// the process.
+//
+// It fails closed. It never searches text for what to hide, which a new
+// spelling would defeat: wherever a rule may apply, all free text that could
+// quote the source is dropped, and only the fields that were understood remain.
+package mask
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/auditfeed/auditfeed/internal/keyed"
+	"github.com/auditfeed/auditfeed/schemas"
+	"github.com/auditfeed/auditfeed/source"
+)
+
+// Masker applies Rules. It is safe for concurrent use.
+type Masker struct {
+	key    *keyed.Key // nil if nothing is masked
+	actors level
+	rules  []rule
+	tables map[string]*policy // those that the configuration names
+	others *policy
+	// unplaced is for an edit of no known table.
+	unplaced *policy
+	digest   string
+}
+
+// New refuses an unknown action, and masking without a key. Call Check as well.
+func New(given Rules) (*Masker, error) {
+	m := &Masker{tables: map[string]*policy{}}
+	values, err := levelOf("mask.values", cmp.Or(given.Values, Keep))
+	if err != nil {
+		return nil, err
+	}
+	if m.actors, err = levelOf("mask.actors", cmp.Or(given.Actors, Keep)); err != nil {
+		return nil, err
+	}
+	names := map[string]map[string]string{}
+	for i, r := range given.Rules {
+		compiled, err := compileRule(i, r)
+		if err != nil {
+			return nil, err
+		}
+		if m.rules = append(m.rules, compiled); compiled.table != "" {
+			names[compiled.table] = nil
+		}
+	}
+	for dsID, own := range given.TableColumnNames {
+		names[source.DSID(dsID)] = own
+	}
+
+	m.others = newPolicy("", m.rules, values, given.ColumnNames)
+	strictest, general := m.others.strictest, m.others.String()
+	description := fmt.Sprintf("actors %d\n%s", m.actors, general)
+	for _, dsID := range slices.Sorted(maps.Keys(names)) {
+		p := newPolicy(dsID, m.rules, values, given.ColumnNames, names[dsID])
+		m.tables[dsID], strictest = p, max(strictest, p.strictest)
+		if own := p.String(); own != general {
+			description += fmt.Sprintf("\n%q %s", dsID, own)
+		}
+	}
+	m.unplaced = &policy{others: strictest, strictest: strictest}
+	if max(strictest, m.actors) == keep {
+		return m, nil
+	}
+	if m.key, err = keyed.New(given.Key); err != nil {
+		return nil, err
+	}
+	m.digest = m.key.Hash("rules", description)
+	return m, nil
+}
+
+// Digest changes when the key does, or what the rules mask, and reveals neither.
+// It is empty if nothing is masked.
+func (m *Masker) Digest() string { return m.digest }
+
+// Apply masks e, which must not have been masked before. It changes e, its part
+// and that part's changes, but no text that they point to.
+func (m *Masker) Apply(e *schemas.Event) {
+	if m.key == nil {
+		return
+	}
+	if e.SourceDigest != nil {
+		e.SourceDigest = new(m.key.SourceDigest(*e.SourceDigest))
+	}
+	if e.Actor != nil && m.actors != keep {
+		e.Actor = m.hide(m.actors, "actor", new(strings.ToLower(*e.Actor)))
+	}
+	if e.Edit != nil {
+		m.applyToEdit(e.Edit, m.policyOf(e))
+	}
+	// Of the rows that notices quote, only a conflict's are sure to be of one table.
+	if n := e.Notice; n != nil && (n.NoticeType != schemas.NoticeConflict || m.guards(m.policyOf(e))) {
+		n.Detail, _, _ = strings.Cut(n.Detail, "\n")
+	}
+	// A warehouse's errors quote values and users, of tables that we cannot tell.
+	if e.Job != nil && e.Job.ErrorMessage != nil {
+		e.Job.ErrorMessage = new("(masked)")
+	}
+}
+
+func (m *Masker) policyOf(e *schemas.Event) *policy {
+	if e.DSID == nil {
+		return m.unplaced
+	}
+	// Check refuses a rule that has a title for its table. Unchecked, it still masks.
+	if e.Edit != nil && e.Edit.TableTitle != nil {
+		if p := m.tables[*e.Edit.TableTitle]; p != nil && p.strictest > keep && *e.Edit.TableTitle != *e.DSID {
+			return m.unplaced
+		}
+	}
+	return cmp.Or(m.tables[*e.DSID], m.others)
+}
+
+// guards reports whether a table's raw rows may hold something masked.
+func (m *Masker) guards(p *policy) bool { return max(p.strictest, m.actors) > keep }
+
+func (m *Masker) hide(l level, purpose string, text *string) *string {
+	if l == omit || text == nil {
+		return nil
+	}
+	return new(m.key.Hash(purpose, *text))
+}
