@@ -15,9 +15,8 @@ import (
 // maxHeld is how many unpublished states are sorted in memory at a time.
 const maxHeld = 10_000
 
-// maxID is the longest usable job or pipeline id, in bytes. The one is folded and
-// the other is a key, so neither may be long enough to be cut.
-const maxID = 256
+// maxPipelineID is the longest id that goes into a key, which cannot be cut.
+const maxPipelineID = 1024
 
 // publisher turns reads of a source's present rows into events, for any system.
 type publisher struct {
@@ -158,7 +157,7 @@ func (p *poll) publish(ctx context.Context, s *pending) error {
 		EventID: s.id.String(), Kind: schemas.KindJob, EventKey: prefix,
 		OccurredAt: occurredAt(j), Origin: new(s.Origin), Backfill: p.backfill, Job: j,
 	}
-	if len(value(j.PipelineID)) <= maxID {
+	if len(value(j.PipelineID)) <= maxPipelineID {
 		e.EventKey += value(j.PipelineID)
 	}
 	if j.JobLevel != schemas.LevelJob {

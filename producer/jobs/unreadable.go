@@ -11,11 +11,13 @@ import (
 	"github.com/auditfeed/auditfeed/schemas"
 )
 
-// maxQuoted is how many rows one notice carries.
-const maxQuoted = 20
+const (
+	maxQuoted = 20  // rows in one notice
+	maxJobID  = 256 // bytes; Hevo's are UUIDs
+)
 
 func usable(jobID string) bool {
-	return strings.TrimSpace(jobID) != "" && len(jobID) <= maxID && utf8.ValidString(jobID)
+	return strings.TrimSpace(jobID) != "" && len(jobID) <= maxJobID && utf8.ValidString(jobID)
 }
 
 // unreadable is the rows of one read that have no usable job_id.
