@@ -32,6 +32,8 @@ type Dialect struct {
 	Key func(column, typ string) Key
 	// Values may replace (VALUES rows) AS v (columns).
 	Values func(rows string, columns []string) string
+	// Join may replace the word JOIN between a WAL table and those values.
+	Join string
 
 	// MaxTables is how many tables one UNION ALL reads. Zero means 100.
 	MaxTables int

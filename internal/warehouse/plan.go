@@ -178,16 +178,19 @@ func (p *planner) branch(w *wal, pieces []piece, step int64) string {
 		return fmt.Sprintf("SELECT %s FROM %s WHERE %s = %s AND %s BETWEEN %d AND %d",
 			columns(pc.index, pc.group), w.from, w.key.Expr, w.key.literal(pc.Stored), w.number, pc.First, pc.Last)
 	}
-	rows := make([]string, len(pieces))
-	for i, pc := range pieces {
-		rows[i] = fmt.Sprintf("(%s, %d, %d, %d, %d)", w.key.literal(pc.Stored), pc.index, pc.group, pc.First, pc.Last)
-	}
-	sql := fmt.Sprintf("SELECT %s FROM %s JOIN %s ON %s = v.k AND %s BETWEEN v.lo AND v.hi",
-		columns("v.i", "v.g"), w.from, p.dialect.values(rows, []string{"k", "i", "g", "lo", "hi"}), w.key.Expr, w.number)
+	names, rows := []string{"k", "i", "g", "lo", "hi"}, make([]string, len(pieces))
+	on := fmt.Sprintf("%s = v.k AND %s BETWEEN v.lo AND v.hi", w.key.Expr, w.number)
 	if step > 0 {
-		sql += fmt.Sprintf(" AND %[1]s - %[1]s %% %[2]d = v.lo - v.lo %% %[2]d", w.number, step)
+		names, on = append(names, "cell"), fmt.Sprintf("%[1]s AND %[2]s - %[2]s %% %[3]d = v.cell", on, w.number, step)
 	}
-	return sql
+	for i, pc := range pieces {
+		row := fmt.Sprintf("%s, %d, %d, %d, %d", w.key.literal(pc.Stored), pc.index, pc.group, pc.First, pc.Last)
+		if step > 0 {
+			row += fmt.Sprint(", ", pc.First-pc.First%step)
+		}
+		rows[i] = "(" + row + ")"
+	}
+	return fmt.Sprintf("SELECT %s FROM %s %s %s ON %s", columns("v.i", "v.g"), w.from, cmp.Or(p.dialect.Join, "JOIN"), p.dialect.values(rows, names), on)
 }
 
 // sift sets apart all but the widest few pieces of each Part. A join on the ds_id
