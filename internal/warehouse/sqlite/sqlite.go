@@ -76,6 +76,9 @@ func (w *Warehouse) Close() error {
 
 func (w *Warehouse) stat() (fs.FileInfo, error) {
 	file, err := os.Stat(w.path)
+	if err == nil && file.IsDir() {
+		err = fmt.Errorf("%s is a folder", w.path)
+	}
 	if err != nil {
 		return nil, refusal.Setting(fmt.Errorf("open the SQLite database: %w", err), "check the path after sqlite:")
 	}
@@ -87,12 +90,12 @@ func (w *Warehouse) classify(err error) error {
 	if !ok {
 		return err
 	}
+	if _, err := w.stat(); err != nil {
+		return err
+	}
 	switch e.Code() & 0xff {
 	case codes.SQLITE_CANTOPEN, codes.SQLITE_PERM:
-		if _, err := w.stat(); err != nil {
-			return err
-		}
-		return refusal.Setting(fmt.Errorf("open %s: %w", w.path, err), "check that it is a file, and that this user may read it and its folder")
+		return refusal.Setting(fmt.Errorf("open %s: %w", w.path, err), "check that this user may read it and its folder")
 	case codes.SQLITE_NOTADB, codes.SQLITE_CORRUPT:
 		return refusal.Setting(fmt.Errorf("read %s: %w", w.path, err), "name a sound SQLite database, or use file: for an exported WAL")
 	case codes.SQLITE_ERROR:

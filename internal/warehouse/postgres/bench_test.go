@@ -1,0 +1,56 @@
+package postgres
+
+import (
+	"fmt"
+	"io"
+	"testing"
+
+	"github.com/auditfeed/auditfeed/internal/warehouse"
+	"github.com/auditfeed/auditfeed/source"
+	"github.com/auditfeed/auditfeed/testenv/pg"
+)
+
+func BenchmarkMillionRows(b *testing.B) {
+	const rows = 1_000_000
+	url := pg.URL(b)
+	pg.Exec(b, url, "CREATE UNLOGGED TABLE w"+walColumns, fill("w", rows, 200))
+	w, conn := open(b, url, warehouse.Options{}), connect(b, url)
+	tallies, err := w.Tally(b.Context(), []source.Table{{Schema: "public", Name: "w"}})
+	check(b, err)
+	var spans []source.Span
+	for _, t := range tallies {
+		spans = append(spans, source.Span{Part: t.Part, First: t.Min, Last: t.Max})
+	}
+	b.Run("COPY", func(b *testing.B) {
+		for b.Loop() {
+			_, err := conn.PgConn().CopyTo(b.Context(), io.Discard, "COPY (SELECT * FROM w ORDER BY ds_id, edit_num) TO STDOUT")
+			check(b, err)
+		}
+	})
+	b.Run("Entries", func(b *testing.B) {
+		b.ReportAllocs()
+		for b.Loop() {
+			n := 0
+			check(b, w.Entries(b.Context(), spans, func(*source.Entry) error { n++; return nil }))
+			if n != rows {
+				b.Fatalf("read %d rows", n)
+			}
+		}
+	})
+}
+
+func BenchmarkProbeOf200TablesAfterAWrite(b *testing.B) {
+	url := pg.URL(b)
+	var setUp []string
+	for i := range 200 {
+		setUp = append(setUp, fmt.Sprint("CREATE TABLE ", walName(i), walColumns), fill(walName(i), 1000, 1))
+	}
+	pg.Exec(b, url, setUp...)
+	w, conn := open(b, url, warehouse.Options{}), connect(b, url)
+	for b.Loop() {
+		_, err := conn.Exec(b.Context(), fill(walName(0), 1, 1))
+		check(b, err)
+		_, err = w.Probe(b.Context(), source.Scope{})
+		check(b, err)
+	}
+}

@@ -1,0 +1,167 @@
+// Package postgres reads a PostgreSQL database as a warehouse.
+package postgres
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net/netip"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/auditfeed/auditfeed/internal/refusal"
+	"github.com/auditfeed/auditfeed/internal/secret"
+	"github.com/auditfeed/auditfeed/internal/warehouse"
+	"github.com/auditfeed/auditfeed/source"
+)
+
+// Warehouse implements warehouse.Warehouse.
+type Warehouse struct {
+	*warehouse.Reader
+	pool    *pgxpool.Pool
+	host    string
+	schemas []string // the URL's
+	now     func() time.Time
+	probes  probes
+	ddl     catalogToken
+}
+
+// The URL may override these.
+var defaults = map[string]string{"application_name": "auditfeed", "work_mem": "64MB", "jit": "off"}
+
+// The SQL, and the reading of its results, rely on these.
+var required = map[string]string{
+	"default_transaction_read_only": "on", "standard_conforming_strings": "on", "client_encoding": "UTF8",
+	"timezone": "UTC", "datestyle": "ISO", "bytea_output": "hex", "extra_float_digits": "3",
+}
+
+// Open takes a libpq URL with the further parameters schema, password_file and
+// password_env.
+func Open(rawURL string, opts warehouse.Options) (*Warehouse, error) {
+	u, err := secret.ParseURL(rawURL)
+	if err != nil {
+		return nil, err
+	}
+	// An @ in the path is the rest of a password that held a slash.
+	if u.Scheme != "postgres" && u.Scheme != "postgresql" || u.Opaque != "" || u.Fragment != "" || strings.Contains(u.EscapedPath(), "@") {
+		return nil, refusal.Setting(errors.New("the source is not a PostgreSQL URL"),
+			"write it as postgres://USER@HOST:PORT/DATABASE, and percent-encode any of @ / ? # in a password")
+	}
+	q := u.Query()
+	w := &Warehouse{now: opts.WithDefaults().Now, schemas: takeSchemas(q)}
+	password := secret.FromQuery(q, "password")
+	if inURL, ok := u.User.Password(); ok {
+		password.Value, u.User = cmp.Or(password.Value, inURL), url.User(u.User.Username())
+	}
+	config, err := configure(u, q)
+	if err != nil {
+		return nil, err
+	}
+	if !password.IsZero() {
+		config.BeforeConnect = func(_ context.Context, c *pgx.ConnConfig) (err error) {
+			c.Password, err = password.Read()
+			return err
+		}
+	}
+	if w.pool, err = pgxpool.NewWithConfig(context.Background(), config); err != nil {
+		return nil, err
+	}
+	w.host = canonicalHost(config.ConnConfig.Host)
+	w.Reader = warehouse.NewReader(warehouse.Config{Dialect: dialect, Querier: querier{w.pool}, Columns: w.columns, Options: opts})
+	return w, nil
+}
+
+func takeSchemas(q url.Values) (schemas []string) {
+	lists := q["schema"]
+	if len(lists) == 0 {
+		lists = q["search_path"]
+	}
+	q.Del("schema")
+	for name := range strings.SplitSeq(strings.Join(lists, ","), ",") {
+		if name = strings.Trim(name, ` "`); name != "" && name != "$user" {
+			schemas = append(schemas, name)
+		}
+	}
+	return schemas
+}
+
+func configure(u *url.URL, q url.Values) (*pgxpool.Config, error) {
+	if !q.Has("pool_max_conns") {
+		q.Set("pool_max_conns", "16") // a long read must not hold up another call
+	}
+	u.RawQuery = strings.ReplaceAll(q.Encode(), "+", "%20")
+	config, err := pgxpool.ParseConfig(u.String())
+	if err != nil {
+		if e, ok := errors.AsType[*pgconn.ParseConfigError](err); ok {
+			e.ConnString = "the source's URL"
+		}
+		return nil, refusal.Setting(secret.Scrub(err, q.Get("sslpassword")), "correct that parameter")
+	}
+	c := config.ConnConfig
+	c.ConnectTimeout = cmp.Or(c.ConnectTimeout, 15*time.Second)
+	params := maps.Clone(defaults)
+	for name, value := range c.RuntimeParams {
+		params[strings.ToLower(name)] = value
+	}
+	maps.Copy(params, required)
+	c.RuntimeParams = params
+	return config, nil
+}
+
+func canonicalHost(host string) string {
+	host = strings.TrimSuffix(strings.ToLower(host), ".")
+	if ip, err := netip.ParseAddr(host); err == nil && ip.IsLoopback() || strings.HasPrefix(host, "/") {
+		return "localhost"
+	}
+	return host
+}
+
+// Identity has the server's own port, so that a tunnel's does not matter. A
+// physical copy keeps the system identifier, and only its host tells it apart.
+func (w *Warehouse) Identity(ctx context.Context) (string, error) {
+	server, err := w.row(ctx, "SELECT current_setting('port'), current_database(), has_function_privilege(to_regprocedure('pg_control_system()')::oid, 'EXECUTE')")
+	if err != nil {
+		return "", err
+	}
+	identity := fmt.Sprintf("postgres://%s:%s/%s", w.host, server[0], server[1])
+	if server[2] != "true" {
+		return identity, nil
+	}
+	system, err := w.row(ctx, "SELECT system_identifier FROM pg_control_system()")
+	if err != nil {
+		return "", err
+	}
+	return identity + "?system=" + system[0], nil
+}
+
+// Alterations returns none, as PostgreSQL keeps no history of DDL.
+func (w *Warehouse) Alterations(context.Context, []source.Table, time.Time) (map[source.Table][]source.Alteration, error) {
+	return nil, nil
+}
+
+// Close waits for the statements that are running.
+func (w *Warehouse) Close() error {
+	w.pool.Close()
+	return nil
+}
+
+// row runs a statement that gives one row. NULL is empty.
+func (w *Warehouse) row(ctx context.Context, sql string) (row []string, err error) {
+	err = w.Query(ctx, sql, func(_ []source.Field, cells [][]byte) error {
+		for _, cell := range cells {
+			row = append(row, string(cell))
+		}
+		return nil
+	})
+	if err == nil && row == nil {
+		err = warehouse.ErrIncomplete
+	}
+	return row, err
+}

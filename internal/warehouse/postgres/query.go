@@ -1,0 +1,106 @@
+package postgres
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgtype"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/auditfeed/auditfeed/internal/refusal"
+	"github.com/auditfeed/auditfeed/internal/warehouse"
+	"github.com/auditfeed/auditfeed/source"
+)
+
+// querier hands on the cells of the wire protocol without copying them.
+type querier struct{ pool *pgxpool.Pool }
+
+func (q querier) Query(ctx context.Context, sql string, each warehouse.RowFunc) error {
+	conn, err := q.pool.Acquire(ctx)
+	if err != nil {
+		return classify(err)
+	}
+	defer conn.Release()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+
+	result := conn.Conn().PgConn().ExecParams(ctx, sql, nil, nil, nil, nil)
+	var fields []source.Field
+	for result.NextRow() {
+		columns, cells := result.FieldDescriptions(), result.Values()
+		if fields == nil {
+			fields = describe(columns, conn.Conn().TypeMap())
+		}
+		for i, cell := range cells {
+			if cell != nil {
+				cells[i] = respell(cell, columns[i].DataTypeOID)
+			}
+		}
+		if err := each(fields, cells); err != nil {
+			cancel()              // or Close would read all the rest
+			_, _ = result.Close() // it can only report that
+			return err
+		}
+	}
+	_, err = result.Close()
+	return classify(err)
+}
+
+func describe(columns []pgconn.FieldDescription, types *pgtype.Map) []source.Field {
+	fields := make([]source.Field, len(columns))
+	for i, c := range columns {
+		fields[i] = source.Field{Name: c.Name, Type: "text"} // an enum, or an extension's type
+		if t, ok := types.TypeForOID(c.DataTypeOID); ok {
+			fields[i].Type = t.Name
+		}
+	}
+	return fields
+}
+
+// respell turns PostgreSQL's text for a value into a source.Value's.
+func respell(cell []byte, typ uint32) []byte {
+	switch typ {
+	case pgtype.BoolOID:
+		return fmt.Append(nil, string(cell) == "t")
+	case pgtype.ByteaOID:
+		return bytes.TrimPrefix(cell, []byte(`\x`))
+	case pgtype.TimestampOID, pgtype.TimestamptzOID:
+		if t := warehouse.ParseTime(cell); !t.IsZero() {
+			return t.AppendFormat(nil, time.RFC3339Nano)
+		}
+	}
+	return cell
+}
+
+// classify refuses only what the operator must mend. A server that is down,
+// starting, full or failing over is left to be retried.
+func classify(err error) error {
+	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		return refusal.Setting(err, "set sslrootcert to the authority that signed the server's certificate, and use the host name in it")
+	}
+	_, connecting := errors.AsType[*pgconn.ConnectError](err)
+	e, ok := errors.AsType[*pgconn.PgError](err)
+	switch {
+	case !ok:
+		return err
+	case strings.HasPrefix(e.Code, "28"): // invalid authorization
+		return refusal.Setting(err, "check the user, the password (password_file, password_env, PGPASSWORD or .pgpass) and the server's pg_hba.conf")
+	case e.Code == "3D000": // invalid catalog name
+		return refusal.Setting(err, "check the database's name in the URL")
+	case e.Code == "42501": // insufficient privilege
+		return refusal.Setting(err, "grant the role CONNECT on the database, USAGE on the schema and SELECT on the table")
+	case connecting && (e.Code == "42704" || e.Code == "22023" || e.Code == "55P02"): // no such setting, or not that value
+		return refusal.Setting(err, "correct or remove that parameter of the URL")
+	case e.Code == "42P01", e.Code == "3F000": // undefined table or schema
+		return fmt.Errorf("%w: %w", warehouse.ErrNoTable, err)
+	case strings.HasPrefix(e.Code, "22"): // a data exception's message can quote a cell
+		return fmt.Errorf("a value could not be read (SQLSTATE %s); the server's log has the details", e.Code)
+	}
+	return err
+}
