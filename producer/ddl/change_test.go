@@ -22,6 +22,7 @@ func TestColumnChangesSurviveEveryCrash(t *testing.T) {
 		{"three changes", "a,b:int,c", "a:int,c,d:date", "column_dropped t.b|column_changed t.a|column_added t.d"},
 		{"middle column dropped", "a,b,c,d", "a,c,d", "column_dropped t.b"},
 		{"odd names", "a_b", "a_b,a.b,2024 Q1 %,A_B", "column_added t.a.b|column_added t.2024 Q1 %|column_added t.A_B"},
+		{"not UTF-8", "a", "a,\xfe,\xff", `column_added t."\xfe"|column_added t."\xff"`},
 		{"added first", "a,b", "c,a,b", "column_added t.c"},
 		{"moved last", "a,b,c,d", "b,c,d,a", "column_changed t.a"},
 		{"moved first", "a,b,c,d", "d,a,b,c", "column_changed t.d"},
@@ -195,8 +196,8 @@ func (n narrow) Append(ctx context.Context, e *schemas.Event) error {
 			columns = append(columns, &d.TableColumns[i])
 		}
 		for _, c := range columns {
-			if c != nil && c.ColumnComment != nil && len(*c.ColumnComment) > 64 {
-				*c.ColumnComment, e.Truncated = (*c.ColumnComment)[:64], true
+			if c != nil && c.ColumnComment != nil && len(*c.ColumnComment) > 256 {
+				*c.ColumnComment, e.Truncated = (*c.ColumnComment)[:256], true
 			}
 		}
 	}

@@ -6,14 +6,17 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/auditfeed/auditfeed/schemas"
+	"github.com/auditfeed/auditfeed/source"
 )
 
-// longText is the length up to which the journal is trusted not to cut a text.
+// longText is the length up to which the journal never cuts a default or comment.
 // A column with a longer one is published with a digest, and compared by that.
-const longText = 64
+const longText = 256
 
 func equal[T comparable](a, b *T) bool {
 	return a == b || a != nil && b != nil && *a == *b
@@ -41,11 +44,11 @@ func sameShape(a, b *schemas.Column) bool {
 
 // sameDefinition compares a published column, which may be cut, with the catalog's.
 func sameDefinition(was, now *schemas.Column) bool {
-	if was.ColumnName == now.ColumnName && sameShape(was, now) &&
-		equal(was.ColumnDefault, now.ColumnDefault) && equal(was.ColumnComment, now.ColumnComment) && was.DefinitionDigest == nil {
-		return true
+	if was.DefinitionDigest != nil {
+		return *was.DefinitionDigest == digest(now)
 	}
-	return was.DefinitionDigest != nil && *was.DefinitionDigest == digest(now)
+	return was.ColumnName == now.ColumnName && sameShape(was, now) &&
+		equal(was.ColumnDefault, now.ColumnDefault) && equal(was.ColumnComment, now.ColumnComment)
 }
 
 // differentIDs reports whether the catalog says that two columns are not one.
@@ -117,10 +120,27 @@ func cloneText(p *string) *string {
 // published returns c as an event carries it.
 func published(c *schemas.Column) *schemas.Column {
 	p := clone(c)
-	if max(len(c.DataType), len(value(c.ColumnDefault)), len(value(c.ColumnComment))) > longText {
+	if max(len(value(c.ColumnDefault)), len(value(c.ColumnComment))) > longText {
 		p.DefinitionDigest = new(digest(c))
 	}
 	return &p
+}
+
+// escapeInvalid quotes each text of def that is not UTF-8, which Avro cannot
+// carry. It comes before the comparison, so that a scan sees what was published.
+func escapeInvalid(def *source.Definition) {
+	escape := func(texts ...*string) {
+		for _, text := range texts {
+			if text != nil && !utf8.ValidString(*text) {
+				*text = strconv.Quote(*text)
+			}
+		}
+	}
+	escape(&def.Table.Database, &def.Table.Schema, &def.Table.Name)
+	for i := range def.Columns {
+		c := &def.Columns[i]
+		escape(&c.ColumnName, &c.DataType, c.ColumnDefault, c.ColumnComment)
+	}
 }
 
 func indexOf(columns []schemas.Column, name string) int {

@@ -59,8 +59,10 @@ func (sc *scan) read(ctx context.Context) (home []string, err error) {
 		if err != nil {
 			return nil, fmt.Errorf("read the catalog: %w", err)
 		}
-		for i, def := range catalog {
-			sc.now[def.Table.String()] = &catalog[i]
+		for i := range catalog {
+			def := &catalog[i]
+			escapeInvalid(def)
+			sc.now[def.Table.String()] = def
 			if len(request.Schemas) == 0 && !slices.Contains(home, schemaOf(def.Table)) {
 				home = append(home, schemaOf(def.Table))
 			}

@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/auditfeed/auditfeed/schemas"
 	"github.com/auditfeed/auditfeed/source"
@@ -69,6 +70,9 @@ func (r *hevoRow) text(name string) *string {
 	i, ok := r.index[name]
 	if !ok || r.values[i].Null {
 		return nil
+	}
+	if text := r.values[i].Text; !utf8.ValidString(text) { // Avro cannot carry it as it is
+		return new(strconv.Quote(text))
 	}
 	return new(r.values[i].Text)
 }

@@ -144,6 +144,11 @@ func TestSomeoneElsesTableIsNotQuoted(t *testing.T) {
 	want(t, rig)
 }
 
+func TestTextThatIsNotUTF8IsQuoted(t *testing.T) {
+	rig := sourcetest.HevoRig(t, &tables{jobs: []string{"\xfe,1,Completed", "\xff,1,Completed"}})
+	want(t, rig, `job "\xfe" succeeded`, `job "\xff" succeeded`)
+}
+
 func TestAFailedReadIsRepeated(t *testing.T) {
 	rig := sourcetest.HevoRig(t, &tables{jobs: []string{"a,1,Completed", "b,1,Completed"}, failAfter: 1})
 	if _, err := rig.Poll(); !errors.Is(err, errCutShort) {

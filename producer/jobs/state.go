@@ -4,11 +4,12 @@ import (
 	"bytes"
 	"crypto/sha256"
 	"encoding/binary"
-	"encoding/hex"
 	"strconv"
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/google/uuid"
 
 	"github.com/auditfeed/auditfeed/schemas"
 )
@@ -55,14 +56,14 @@ func (s *State) Fold(e *schemas.Event) {
 	} else if !isJob {
 		return
 	}
-	var full stateID
-	if e.SourceName == nil || !full.parse(id) {
+	full, err := uuid.Parse(id)
+	if err != nil || e.SourceName == nil {
 		return
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	part := s.of(*e.SourceName)
-	part.published.add(full.fingerprint())
+	part.published.add(stateID(full).fingerprint())
 	if isJob && e.Job.JobLevel == schemas.LevelJob {
 		job, i := jobHash(e.Job), part.intern(e.EventKey)
 		copy(job[jobHashLen:], []byte{byte(i >> 16), byte(i >> 8), byte(i)})
@@ -109,19 +110,11 @@ func jobHash(j *schemas.Job) (e entry) {
 	return e
 }
 
-// stateID identifies one state of a job or object. In hex, it is the event's id.
+// stateID identifies one state of a job or object. As a UUID, it is the event's id.
 type stateID [16]byte
 
-func (id stateID) String() string     { return hex.EncodeToString(id[:]) }
+func (id stateID) String() string     { return uuid.UUID(id).String() }
 func (id stateID) fingerprint() entry { return entry(id[:len(entry{})]) }
-
-func (id *stateID) parse(text string) bool {
-	if len(text) != hex.EncodedLen(len(id)) {
-		return false
-	}
-	_, err := hex.Decode(id[:], []byte(text))
-	return err == nil
-}
 
 // identify must never change: every state would be published again. It leaves
 // out the outcome, which is our own reading; the error message, which masking

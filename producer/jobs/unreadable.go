@@ -6,7 +6,6 @@ import (
 	"encoding/binary"
 	"fmt"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/auditfeed/auditfeed/schemas"
 )
@@ -17,7 +16,7 @@ const (
 )
 
 func usable(jobID string) bool {
-	return strings.TrimSpace(jobID) != "" && len(jobID) <= maxJobID && utf8.ValidString(jobID)
+	return strings.TrimSpace(jobID) != "" && len(jobID) <= maxJobID
 }
 
 // unreadable is the rows of one read that have no usable job_id.

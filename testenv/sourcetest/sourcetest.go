@@ -73,7 +73,7 @@ func PostgreSQL() Dialect {
 		"ALTER TABLE %[1]s ALTER %[2]s DROP NOT NULL",
 		"ALTER TABLE %[1]s ALTER %[2]s SET DEFAULT 'none'",
 		"ALTER TABLE %[1]s ALTER %[2]s DROP DEFAULT",
-		"COMMENT ON COLUMN %[1]s.%[2]s IS '" + strings.Repeat("A long comment. ", 10) + "'",
+		"COMMENT ON COLUMN %[1]s.%[2]s IS '" + strings.Repeat("A long comment. ", 20) + "'",
 	}
 	return d
 }
