@@ -1,0 +1,210 @@
+// Package config is auditfeed's settings, from the file, variables and flags.
+// docs/configuration.md describes each.
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/auditfeed/auditfeed/internal/feed"
+	"github.com/auditfeed/auditfeed/internal/refusal"
+	"github.com/auditfeed/auditfeed/internal/strict"
+)
+
+// Config is the file's top level.
+type Config struct {
+	Feed     string   `yaml:"feed"`
+	Brokers  []string `yaml:"brokers"`
+	Kafka    Kafka    `yaml:"kafka"`
+	Registry Registry `yaml:"registry"`
+
+	// Source is short for a list of one, and is moved to Sources.
+	Source  *Source        `yaml:"source"`
+	Sources []Source       `yaml:"sources"`
+	Poll    time.Duration  `yaml:"poll"`
+	GapWait *time.Duration `yaml:"gap_wait"`
+
+	Checkpoint      string        `yaml:"checkpoint"`
+	CheckpointEvery time.Duration `yaml:"checkpoint_every"`
+	Heartbeat       time.Duration `yaml:"heartbeat"`
+	// RetryFor is how long a verb that is meant to end waits out an outage.
+	RetryFor time.Duration `yaml:"retry_for"`
+
+	SignKey       string   `yaml:"sign_key"`
+	PublicKeys    []string `yaml:"public_keys"`
+	AllowUnsigned bool     `yaml:"allow_unsigned"`
+	Archive       string   `yaml:"archive"`
+
+	ColumnNames      map[string]string            `yaml:"column_names"`
+	TableColumnNames map[string]map[string]string `yaml:"table_column_names"`
+	Mask             *Mask                        `yaml:"mask"`
+
+	HTTP HTTP `yaml:"http"`
+	Log  Log  `yaml:"log"`
+}
+
+// Source is one warehouse, and what to follow in it.
+type Source struct {
+	Line     int           `strict:"line"`
+	Name     string        `yaml:"name"`
+	URL      string        `yaml:"url" strict:"short"`
+	Schemas  []string      `yaml:"schemas"`
+	Poll     time.Duration `yaml:"poll"`
+	Sweep    time.Duration `yaml:"sweep"`
+	MaxDelay time.Duration `yaml:"max_delay"`
+	Stall    time.Duration `yaml:"stall"`
+
+	WAL    WAL    `yaml:"wal"`
+	DDL    DDL    `yaml:"ddl"`
+	Jobs   Jobs   `yaml:"jobs"`
+	Export Export `yaml:"export"`
+}
+
+// Switch is a setting that is on unless it is turned off.
+type Switch struct {
+	Value *bool `strict:"short"`
+}
+
+// On reports whether the setting is true or unset.
+func (s Switch) On() bool { return s.Value == nil || *s.Value }
+
+// WAL is how a source's edits are read.
+type WAL struct {
+	Enabled       Switch         `yaml:"enabled" strict:"short"`
+	Poll          time.Duration  `yaml:"poll"`
+	Schemas       []string       `yaml:"schemas"`
+	DataSchemas   []string       `yaml:"data_schemas"`
+	Connection    string         `yaml:"connection"`
+	GapWait       *time.Duration `yaml:"gap_wait"`
+	GapNotices    Switch         `yaml:"gap_notices"`
+	OldValues     Switch         `yaml:"old_values"`
+	OldValuesWait time.Duration  `yaml:"old_values_wait"`
+}
+
+// DDL is how a source's schemas are scanned.
+type DDL struct {
+	Enabled Switch        `yaml:"enabled" strict:"short"`
+	Poll    time.Duration `yaml:"poll"`
+	Include []string      `yaml:"include"`
+	Exclude []string      `yaml:"exclude"`
+}
+
+// Jobs is how a source's job runs are read.
+type Jobs struct {
+	Enabled    Switch        `yaml:"enabled" strict:"short"`
+	Poll       time.Duration `yaml:"poll"`
+	Schemas    []string      `yaml:"schemas"`
+	OrphanWait time.Duration `yaml:"orphan_wait"`
+	// Runs also reads the warehouse's own tasks or jobs.
+	Runs bool `yaml:"runs"`
+}
+
+// Export settles what a file: source leaves open.
+type Export struct {
+	DateOrder string            `yaml:"date_order"`
+	TimeZone  string            `yaml:"time_zone"`
+	Encoding  string            `yaml:"encoding"`
+	Columns   map[string]string `yaml:"columns"`
+}
+
+// Mask is what is hidden before it leaves the process.
+type Mask struct {
+	KeyFile string     `yaml:"key_file"`
+	Values  string     `yaml:"values"`
+	Actors  string     `yaml:"actors"`
+	Rules   []MaskRule `yaml:"rules"`
+}
+
+// MaskRule is the action for one table or column.
+type MaskRule struct {
+	Table  string `yaml:"table"`
+	Column string `yaml:"column"`
+	Action string `yaml:"action"`
+}
+
+// HTTP is where the metrics, probes and status page are served.
+type HTTP struct {
+	Addr      string `yaml:"addr" strict:"short"`
+	Token     string `yaml:"token"`
+	TokenFile string `yaml:"token_file"`
+}
+
+// Log is what goes to stderr.
+type Log struct {
+	Level  string `yaml:"level" strict:"short"`
+	Format string `yaml:"format"`
+}
+
+// DefaultSource names a source that has no name.
+const DefaultSource = "warehouse"
+
+var sourceName = regexp.MustCompile(`^[A-Za-z0-9._-]{1,64}$`)
+
+// settle fills in the defaults, and refuses what no verb could use.
+func (c *Config) settle() error {
+	c.Feed = cmp.Or(c.Feed, "auditfeed")
+	c.Checkpoint = cmp.Or(c.Checkpoint, "kafka")
+	c.RetryFor = cmp.Or(c.RetryFor, 2*time.Minute)
+	c.Kafka.Partitions = cmp.Or(c.Kafka.Partitions, 6)
+	c.Log = Log{cmp.Or(strings.ToLower(c.Log.Level), "info"), cmp.Or(c.Log.Format, "text")}
+	c.Brokers = strings.FieldsFunc(strings.Join(c.Brokers, ","), func(r rune) bool { return r == ',' || r == ' ' })
+
+	errs := []error{
+		oneOf("log level", c.Log.Level, "debug", "info", "warn", "error"),
+		oneOf("log format", c.Log.Format, "text", "json"),
+		(&feed.Config{Feed: c.Feed, Topics: c.Kafka.Topics}).Check(),
+	}
+	if dir, isFile := strings.CutPrefix(c.Checkpoint, "file:"); c.Checkpoint != "kafka" && (!isFile || dir == "") {
+		errs = append(errs, refusal.Setting(errors.New("unknown checkpoint store"), "give --checkpoint kafka or --checkpoint file:DIR"))
+	}
+	if c.Kafka.Partitions < 1 || c.Kafka.Replication < 0 {
+		errs = append(errs, refusal.Setting(errors.New("kafka.partitions or kafka.replication is negative"), "give a positive number"))
+	}
+	for stream := range c.Kafka.Topics {
+		errs = append(errs, oneOf("stream under kafka.topics", stream, append(feed.EventStreams(), feed.DeadLetters, feed.Checkpoints)...))
+	}
+	for stream := range c.Kafka.TransactionalIDs {
+		errs = append(errs, oneOf("stream under kafka.transactional_ids", stream, feed.EventStreams()...))
+	}
+	for role := range c.Kafka.Groups {
+		errs = append(errs, oneOf("role under kafka.groups", role, Publisher, Alerter))
+	}
+	for i := range c.Sources {
+		errs = append(errs, c.settleSource(&c.Sources[i], c.Sources[:i]))
+	}
+	return cmp.Or(errs...)
+}
+
+func oneOf(what, value string, valid ...string) error {
+	if slices.Contains(valid, value) {
+		return nil
+	}
+	return refusal.Setting(fmt.Errorf("unknown %s %.40q", what, value), strict.Suggest(value, valid))
+}
+
+func (c *Config) settleSource(s *Source, earlier []Source) error {
+	s.Name = cmp.Or(s.Name, DefaultSource)
+	s.WAL.Poll = cmp.Or(s.WAL.Poll, s.Poll, c.Poll, 5*time.Second)
+	s.DDL.Poll = cmp.Or(s.DDL.Poll, s.Poll, c.Poll, time.Minute)
+	s.Jobs.Poll = cmp.Or(s.Jobs.Poll, s.Poll, c.Poll, time.Minute)
+	s.WAL.GapWait = cmp.Or(s.WAL.GapWait, c.GapWait, new(30*time.Second))
+	for _, schemas := range []*[]string{&s.WAL.Schemas, &s.Jobs.Schemas} {
+		if len(*schemas) == 0 {
+			*schemas = s.Schemas
+		}
+	}
+	switch {
+	case s.URL == "":
+		return refusal.Setting(fmt.Errorf("the source at line %d has no url", s.Line), "give it one")
+	case !sourceName.MatchString(s.Name):
+		return refusal.Setting(fmt.Errorf("the name of the source at line %d is not valid", s.Line), "use up to 64 letters, digits and . _ -")
+	case slices.ContainsFunc(earlier, func(e Source) bool { return e.Name == s.Name }):
+		return refusal.Setting(fmt.Errorf("the source at line %d is the second one named %s", s.Line, s.Name), "give each source its own name")
+	}
+	return nil
+}

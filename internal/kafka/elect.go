@@ -1,0 +1,195 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"sync/atomic"
+	"time"
+
+	"github.com/auditfeed/auditfeed/internal/refusal"
+)
+
+// Election picks one of several processes through a consumer group. It only
+// keeps them from taking turns at fencing each other: what keeps two leaders from
+// both writing is the journal's epoch.
+type Election struct {
+	Group   string
+	Session time.Duration
+	// Once does not stand by: Lead fails with ErrNotElected if another leads.
+	Once bool
+	// OnRole, if not nil, is told when the process starts to lead or to stand by.
+	OnRole func(leading bool)
+}
+
+// ErrNotElected is wrapped when a single run finds another process leading.
+var ErrNotElected = errors.New("another process is publishing this feed")
+
+// What the group's leader tells each member.
+const (
+	standBy   = "standby"
+	lead      = "lead"
+	leadAlone = "lead alone"
+)
+
+// keepIncumbent elects the member that was elected last, so that neither a new
+// process nor one that wakes from a pause unseats a working one. A member's data
+// is its term: 0, or a number that grows with each election.
+func keepIncumbent(_ context.Context, members []Member) ([]Share, error) {
+	shares := make([]Share, len(members))
+	winner, latest := 0, 0
+	for i, m := range members {
+		shares[i].Data = []byte(standBy)
+		if term, _ := strconv.Atoi(string(m.Data)); term > latest {
+			winner, latest = i, term
+		}
+	}
+	shares[winner].Data = []byte(lead)
+	if len(members) == 1 {
+		shares[winner].Data = []byte(leadAlone)
+	}
+	return shares, nil
+}
+
+// Lead runs work whenever this process is elected, and ends its context when
+// another is. It returns when work does, or ctx ends. If work was fenced, the
+// process stands by instead; but with nobody else in the group, whoever fenced it
+// is outside the election, and to lead again would take the feed back.
+func (c *Client) Lead(ctx context.Context, e Election, work func(context.Context) error) error {
+	var fenced error
+	for {
+		cand := &candidate{Election: e, group: c.Group(e.Group, e.Session), work: work, fenced: fenced}
+		err := cand.run(ctx)
+		if !errors.Is(err, ErrFenced) || e.Once || cand.fenced != nil {
+			return err
+		}
+		c.cfg.Log.Warn("fenced by another publisher", "cause", err)
+		fenced = err
+	}
+}
+
+// candidate is one membership of the group.
+type candidate struct {
+	Election
+	group  *Group
+	work   func(context.Context) error
+	fenced error // why the last membership ended, until this one has a role
+	term   atomic.Int64
+
+	stopWork context.CancelFunc // nil unless work is running
+	done     chan error
+}
+
+func (c *candidate) run(ctx context.Context) error {
+	defer c.group.Leave(ctx)
+	if c.Once {
+		// Brokers hold an empty group's first join back for some seconds.
+		if n, err := c.group.Size(ctx); err != nil {
+			return err
+		} else if n == 0 {
+			c.term.Store(1)
+			c.start(ctx)
+		}
+	}
+	// The membership outlives ctx, so that nobody takes over while work winds down.
+	memberCtx, quit := context.WithCancel(context.WithoutCancel(ctx))
+	roles := make(chan string)
+	var lost error
+	go func() {
+		defer close(roles)
+		lost = c.attend(memberCtx, roles)
+	}()
+	defer func() {
+		quit()
+		for range roles { //nolint:revive // waits for attend
+		}
+	}()
+	for announced := false; ; announced = true {
+		select {
+		case err := <-c.done:
+			c.stopWork()
+			return err
+		case <-ctx.Done():
+			if c.Once && c.stopWork == nil {
+				return context.Cause(ctx)
+			}
+			return c.stop()
+		case role, ok := <-roles:
+			if !ok {
+				_ = c.stop() // lost is the cause
+				return lost
+			}
+			if err := c.take(ctx, role, announced); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+// take acts on the outcome of an election.
+func (c *candidate) take(ctx context.Context, role string, announced bool) error {
+	if role == leadAlone && c.fenced != nil {
+		return c.fenced
+	}
+	c.fenced = nil
+	switch leading := c.stopWork != nil; {
+	case role != standBy && !leading:
+		c.start(ctx)
+	case role == standBy && (leading || !announced):
+		_ = c.stop() // whatever it leaves undone, the new leader does
+		if c.Once {
+			return refusal.State(fmt.Errorf("%w (see group %s)", ErrNotElected, c.Group), "it was left alone, and publishes all that this run would have")
+		}
+		c.tell(false)
+	}
+	return nil
+}
+
+func (c *candidate) tell(leading bool) {
+	if c.OnRole != nil {
+		c.OnRole(leading)
+	}
+}
+
+func (c *candidate) start(ctx context.Context) {
+	c.tell(true)
+	ctx, c.stopWork = context.WithCancel(ctx)
+	done := make(chan error, 1)
+	c.done = done
+	go func() { done <- c.work(ctx) }()
+}
+
+func (c *candidate) stop() error {
+	if c.stopWork == nil {
+		return nil
+	}
+	c.stopWork()
+	err := <-c.done
+	c.stopWork, c.done = nil, nil
+	return err
+}
+
+// attend takes part in every election, and sends each outcome.
+func (c *candidate) attend(ctx context.Context, roles chan<- string) error {
+	for {
+		share, err := c.group.Join(ctx, Member{Data: strconv.AppendInt(nil, c.term.Load(), 10)}, Assignor{Name: "auditfeed-election", Assign: keepIncumbent})
+		if err != nil {
+			return err
+		}
+		role := string(share.Data)
+		if role == lead || role == leadAlone {
+			c.term.Store(int64(c.group.Generation()) + 1)
+		} else {
+			role = standBy
+			c.term.Store(0)
+		}
+		// Sent beside the heartbeats, which must go on while the work is being stopped.
+		stayed := make(chan error, 1)
+		go func() { stayed <- c.group.Stay(ctx) }()
+		roles <- role
+		if err := <-stayed; !errors.Is(err, ErrRebalance) {
+			return err
+		}
+	}
+}

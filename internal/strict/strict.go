@@ -1,0 +1,250 @@
+// Package strict reads YAML into a struct, and refuses whatever it would have to
+// ignore or guess. Its errors name the line, and never quote a value, which may
+// be a secret.
+package strict
+
+import (
+	"bytes"
+	"encoding"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"reflect"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/agnivade/levenshtein"
+	"go.yaml.in/yaml/v3"
+
+	"github.com/auditfeed/auditfeed/internal/refusal"
+)
+
+// The limits are far above any real file. The second stops aliases that multiply.
+const (
+	maxBytes = 8 << 20
+	maxNodes = 1_000_000
+)
+
+// Env looks up a variable, as os.LookupEnv does.
+type Env func(name string) (string, bool)
+
+// File is Decode of a file.
+func File(path string, into any, env Env) error {
+	f, err := os.Open(path)
+	if err != nil {
+		return refusal.Setting(err, "check the path")
+	}
+	defer f.Close()
+	text, err := io.ReadAll(io.LimitReader(f, maxBytes+1))
+	if err != nil {
+		return refusal.Setting(err, "check the path")
+	}
+	return Decode(path, text, into, env)
+}
+
+// Decode sets those fields of a struct, by their yaml tags, that the text names.
+//
+// If env is not nil, ${NAME} and ${NAME:-default} in a value are replaced, after
+// parsing so that a variable cannot add keys; $${ is a literal ${. One value
+// serves for a list of one. A struct with a field tagged `strict:"short"` may be
+// written as that field's value alone. An int field tagged `strict:"line"` gets
+// the line that the struct starts on, and a yaml.Node field gets the node.
+func Decode(name string, text []byte, into any, env Env) error {
+	if len(text) > maxBytes {
+		return refusal.Setting(fmt.Errorf("%s is larger than %d MiB", name, maxBytes>>20), "check the path")
+	}
+	d := &decoder{name: name, env: env}
+	parser := yaml.NewDecoder(bytes.NewReader(text))
+	for first := true; ; first = false {
+		var doc yaml.Node
+		switch err := parser.Decode(&doc); {
+		case errors.Is(err, io.EOF):
+			return nil
+		case err != nil:
+			cause, _, _ := strings.Cut(strings.TrimPrefix(err.Error(), "yaml: "), " '")
+			return refusal.Setting(fmt.Errorf("%s is not valid YAML: %s", name, cause), "save it as UTF-8, indent with spaces, and quote values that hold : # * or {")
+		case !first && doc.Content[0].Tag != "!!null":
+			return d.refuse(&doc, "a second document begins", "keep to one")
+		}
+		if err := d.value(doc.Content[0], reflect.ValueOf(into).Elem(), "the file"); err != nil {
+			return err
+		}
+	}
+}
+
+type decoder struct {
+	name  string
+	env   Env
+	nodes int
+}
+
+func (d *decoder) refuse(n *yaml.Node, cause, fix string) error {
+	return refusal.Setting(fmt.Errorf("%s line %d: %s", d.name, n.Line, cause), fix)
+}
+
+// value decodes n, which is under the given key, into v.
+func (d *decoder) value(n *yaml.Node, v reflect.Value, key string) error {
+	if d.nodes++; d.nodes > maxNodes {
+		return d.refuse(n, "the file has more than a million values", "use fewer aliases")
+	}
+	_, isText := v.Addr().Interface().(encoding.TextUnmarshaler)
+	switch {
+	case n.Kind == yaml.AliasNode:
+		return d.value(n.Alias, v, key)
+	case v.Type() == reflect.TypeFor[yaml.Node]():
+		v.Set(reflect.ValueOf(*n))
+	case n.Tag == "!!null":
+	case v.Kind() == reflect.Pointer:
+		if v.IsNil() {
+			v.Set(reflect.New(v.Type().Elem()))
+		}
+		return d.value(n, v.Elem(), key)
+	case isText:
+		return d.scalar(n, v, key)
+	case v.Kind() == reflect.Slice:
+		return d.list(n, v, key)
+	case v.Kind() == reflect.Struct, v.Kind() == reflect.Map:
+		return d.mapping(n, v, key)
+	default:
+		return d.scalar(n, v, key)
+	}
+	return nil
+}
+
+func (d *decoder) list(n *yaml.Node, v reflect.Value, key string) error {
+	items := n.Content
+	if n.Kind != yaml.SequenceNode {
+		items = []*yaml.Node{n}
+	}
+	v.Set(reflect.MakeSlice(v.Type(), len(items), len(items)))
+	for i, item := range items {
+		if err := d.value(item, v.Index(i), key); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (d *decoder) mapping(n *yaml.Node, v reflect.Value, key string) error {
+	fields := map[string]reflect.Value{}
+	if v.Kind() == reflect.Struct {
+		for field, value := range v.Fields() {
+			switch role := field.Tag.Get("strict"); {
+			case role == "line":
+				value.SetInt(int64(n.Line))
+			case role == "short" && n.Kind == yaml.ScalarNode:
+				return d.value(n, value, key)
+			}
+			if name := field.Tag.Get("yaml"); name != "" && name != "-" {
+				fields[name] = value
+			}
+		}
+	} else if v.IsNil() {
+		v.Set(reflect.MakeMap(v.Type()))
+	}
+	if n.Kind != yaml.MappingNode {
+		return d.refuse(n, key+" must hold keys and values", "write each as key: value, with a space after the colon")
+	}
+	seen := map[string]bool{}
+	for pair := range slices.Chunk(n.Content, 2) {
+		name, node := pair[0].Value, pair[1]
+		field, known := fields[name]
+		var err error
+		switch {
+		case seen[name]:
+			err = d.refuse(pair[0], fmt.Sprintf("the key %.60q comes twice", name), "keep one")
+		case v.Kind() == reflect.Map:
+			field = reflect.New(v.Type().Elem()).Elem()
+			err = d.value(node, field, name)
+			v.SetMapIndex(reflect.ValueOf(name), field)
+		case known:
+			err = d.value(node, field, name)
+		default:
+			err = d.refuse(pair[0], "unknown key "+quoteKey(name), Suggest(name, slices.Sorted(maps.Keys(fields))))
+		}
+		if seen[name] = true; err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+var keyLike = regexp.MustCompile(`^[\pL\pN_. -]{0,40}`)
+
+// quoteKey shows a key up to where a forgotten space may have joined it to its value.
+func quoteKey(name string) string { return fmt.Sprintf("%q", keyLike.FindString(name)) }
+
+// Suggest returns the fix for a word that is none of the valid ones.
+func Suggest(word string, valid []string) string {
+	word = strings.ToLower(keyLike.FindString(word))
+	nearest := slices.MinFunc(valid, func(a, b string) int {
+		return levenshtein.ComputeDistance(word, a) - levenshtein.ComputeDistance(word, b)
+	})
+	if levenshtein.ComputeDistance(word, nearest) <= max(2, len(word)/3) {
+		return fmt.Sprintf("did you mean %q?", nearest)
+	}
+	return fmt.Sprintf("the nearest is %q, out of %s", nearest, strings.Join(valid, ", "))
+}
+
+var variable = regexp.MustCompile(`\$?\$\{([^}:]*)(:-[^}]*)?\}`)
+
+func (d *decoder) expand(n *yaml.Node) (text string, err error) {
+	if d.env == nil {
+		return n.Value, nil
+	}
+	text = variable.ReplaceAllStringFunc(n.Value, func(match string) string {
+		if strings.HasPrefix(match, "$$") {
+			return match[1:]
+		}
+		m := variable.FindStringSubmatch(match)
+		value, set := d.env(m[1])
+		if value == "" && m[2] != "" {
+			return m[2][len(":-"):]
+		}
+		if !set {
+			err = d.refuse(n, "the variable "+quoteKey(m[1])+" is not set", "set it, or give a default as in ${NAME:-default}")
+		}
+		return value
+	})
+	return text, err
+}
+
+func (d *decoder) scalar(n *yaml.Node, v reflect.Value, key string) error {
+	if n.Kind != yaml.ScalarNode {
+		return d.refuse(n, key+" must be a single value", "quote it if it starts with { or [")
+	}
+	text, err := d.expand(n)
+	if err != nil {
+		return err
+	}
+	want := "a whole number"
+	switch target := v.Addr().Interface().(type) {
+	case encoding.TextUnmarshaler:
+		if err := target.UnmarshalText([]byte(text)); err != nil {
+			return d.refuse(n, key+" is not valid", err.Error())
+		}
+		return nil
+	case *time.Duration:
+		want = "a duration with its unit, such as 500ms, 30s, 5m or 24h"
+		if *target, err = time.ParseDuration(text); err == nil && *target >= 0 {
+			return nil
+		}
+	default:
+		if v.Kind() == reflect.String {
+			v.SetString(text)
+			return nil
+		}
+		if v.Kind() == reflect.Bool {
+			want = "true or false"
+		}
+		plain := yaml.Node{Kind: yaml.ScalarNode, Value: text}
+		if text != "" && plain.ShortTag() != "!!float" && plain.Decode(target) == nil {
+			return nil
+		}
+	}
+	return d.refuse(n, key+" is not valid", "give "+want)
+}
