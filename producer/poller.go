@@ -1,6 +1,7 @@
 package producer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -26,9 +27,12 @@ func (p *publisher) newPoller(in Input, session Session) *poller {
 	return &poller{publisher: p, in: in, session: session, out: out}
 }
 
+// firstContact caps RetryFor until a source has answered: its address may be wrong.
+const firstContact = 15 * time.Second
+
 func (p *poller) run(ctx context.Context) error {
 	step := fmt.Sprintf("read %s from source %s", p.topic.Name, p.in.Name)
-	outage := retry.Policy{For: p.RetryFor, Log: p.Log}.Outage(step)
+	outage := retry.Policy{For: min(p.RetryFor, firstContact), Log: p.Log}.Outage(step)
 	for {
 		began := time.Now()
 		report, err := p.poll(ctx)
@@ -44,7 +48,7 @@ func (p *poller) run(ctx context.Context) error {
 			}
 			continue
 		}
-		outage.End()
+		outage = retry.Policy{For: p.RetryFor, Log: p.Log}.Outage(step)
 		if p.Once && report.Again == 0 && report.Wake == nil {
 			return report.trouble(step)
 		}
@@ -145,7 +149,7 @@ func (p *poller) vouch(ctx context.Context) error {
 	}
 	rules := "none"
 	if p.Mask != nil {
-		rules = p.Mask.Digest()
+		rules = cmp.Or(p.Mask.Digest(), rules)
 	}
 	return p.remember(ctx, markMasking, rules, fmt.Sprintf("The masking rules for source %s changed.", p.in.Name))
 }

@@ -30,7 +30,7 @@ type Topic struct {
 	// Name is edits, ddl or jobs.
 	Name string
 	// Start returns an empty State, and new sources over it.
-	Start func() (State, []Input)
+	Start func() (State, []Input, error)
 	// Open folds the topic into the State, and opens it for appending.
 	Open func(context.Context, State) (Session, error)
 }
@@ -152,7 +152,10 @@ func (p *publisher) run(ctx context.Context) error {
 
 // session polls the sources until they are done, ctx ends or the topic fails.
 func (p *publisher) session(ctx context.Context) (sourceErr, topicErr error) {
-	state, inputs := p.topic.Start()
+	state, inputs, err := p.topic.Start()
+	if err != nil {
+		return err, nil
+	}
 	session, err := p.topic.Open(ctx, state)
 	if err != nil {
 		return nil, err

@@ -120,7 +120,7 @@ func Open(cfg Config) (*Feed, error) {
 	if err == nil && cfg.RegistryURL != "" {
 		f.Registry, err = registry.New(registry.Config{
 			URL: cfg.RegistryURL, TLS: cfg.RegistryTLS, Username: cfg.RegistryUsername, Secret: cfg.RegistrySecret,
-			Retry: retry.Policy{For: cfg.RetryFor, Log: cfg.Log},
+			ConnectWait: cfg.ConnectWait, Retry: retry.Policy{For: cfg.RetryFor, Log: cfg.Log},
 		})
 		f.Decoder.Lookup = f.Registry.Lookup
 	}

@@ -2,11 +2,13 @@
 package registry
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
 	"net/http"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/sr"
@@ -26,13 +28,16 @@ type Config struct {
 	// It is called for each request. Nil is no sign-in.
 	Username string
 	Secret   func(context.Context) (string, error)
-	Retry    retry.Policy
+	// ConnectWait replaces Retry.For until the registry has answered. Zero is 15 s.
+	ConnectWait time.Duration
+	Retry       retry.Policy
 }
 
 // Client is safe for concurrent use.
 type Client struct {
-	cfg Config
-	api *sr.Client
+	cfg     Config
+	api     *sr.Client
+	reached atomic.Bool
 }
 
 // New checks cfg, and connects to nothing.
@@ -74,7 +79,7 @@ func Subject(topic string) string { return topic + "-value" }
 
 // Find returns the id of the Event schema for a topic, if it is registered.
 func (c *Client) Find(ctx context.Context, topic string) (id uint32, found bool, err error) {
-	err = c.cfg.Retry.Do(ctx, "look up "+Subject(topic)+" in the schema registry", func() error {
+	err = c.do(ctx, "look up "+Subject(topic)+" in the schema registry", func() error {
 		s, err := c.api.LookupSchema(ctx, Subject(topic), sr.Schema{Schema: schemas.Text()})
 		if status(err) == http.StatusNotFound {
 			return nil
@@ -96,7 +101,7 @@ func (c *Client) Ensure(ctx context.Context, topic string, readOnly bool) (uint3
 		return 0, refusal.Setting(fmt.Errorf("the read-only schema registry lacks this release's schema under %s", Subject(topic)),
 			`have the output of "auditfeed schema" registered under that subject`)
 	}
-	err = c.cfg.Retry.Do(ctx, "register "+Subject(topic)+" in the schema registry", func() error {
+	err = c.do(ctx, "register "+Subject(topic)+" in the schema registry", func() error {
 		n, err := c.api.RegisterSchema(ctx, Subject(topic), sr.Schema{Schema: schemas.Text()}, -1, -1)
 		id = uint32(n)
 		return classify(err)
@@ -106,7 +111,7 @@ func (c *Client) Ensure(ctx context.Context, topic string, readOnly bool) (uint3
 
 // Lookup is a schemas.Decoder's.
 func (c *Client) Lookup(ctx context.Context, id uint32) (text string, err error) {
-	err = c.cfg.Retry.Do(ctx, "ask the schema registry", func() error {
+	err = c.do(ctx, "ask the schema registry", func() error {
 		s, err := c.api.SchemaByID(ctx, int(id))
 		if text = s.Schema; status(err) == http.StatusNotFound {
 			return refusal.Setting(schemas.ErrUnknownSchema, "give the --registry that the feed was published with")
@@ -114,6 +119,20 @@ func (c *Client) Lookup(ctx context.Context, id uint32) (text string, err error)
 		return classify(err)
 	})
 	return text, err
+}
+
+func (c *Client) do(ctx context.Context, step string, op func() error) error {
+	policy := c.cfg.Retry
+	if !c.reached.Load() {
+		policy.For = cmp.Or(c.cfg.ConnectWait, 15*time.Second)
+	}
+	err := policy.Do(ctx, step, op)
+	if err == nil || status(err) != 0 {
+		c.reached.Store(true)
+	} else if !c.reached.Load() && ctx.Err() == nil && !refusal.Is(err) {
+		return refusal.State(err, "check --registry")
+	}
+	return err
 }
 
 func status(err error) int {

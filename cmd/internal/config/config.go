@@ -109,6 +109,7 @@ type Export struct {
 	DateOrder string            `yaml:"date_order"`
 	TimeZone  string            `yaml:"time_zone"`
 	Encoding  string            `yaml:"encoding"`
+	Decimal   string            `yaml:"decimal"`
 	Columns   map[string]string `yaml:"columns"`
 }
 

@@ -92,6 +92,7 @@ func NewFlags(set *pflag.FlagSet) *Flags {
 		{name: "date-order", kind: "ORDER", usage: "in an export, whether 03/04/26 is dmy, mdy or ymd", apply: exports(func(e *Export, v string) error { e.DateOrder = v; return nil })},
 		{name: "time-zone", kind: "NAME", usage: "in an export, the zone of times that have none (default UTC)", apply: exports(func(e *Export, v string) error { e.TimeZone = v; return nil })},
 		{name: "encoding", kind: "NAME", usage: "an export's encoding, if it is neither Unicode nor Windows-1252", apply: exports(func(e *Export, v string) error { e.Encoding = v; return nil })},
+		{name: "decimal", kind: "MARK", usage: "in an export, whether the decimal mark is a point or a comma", apply: exports(func(e *Export, v string) error { e.Decimal = v; return nil })},
 		{name: "column", kind: "COLUMN=HEADER", usage: "in an export, the header of a WAL column; may be repeated", apply: exports(setColumn)},
 		{name: "log-level", kind: "LEVEL", usage: "debug, info, warn or error (default info)", apply: text(func(c *Config) *string { return &c.Log.Level })},
 		{name: "log-format", kind: "FORMAT", usage: "text or json (default text)", apply: text(func(c *Config) *string { return &c.Log.Format })},

@@ -1,0 +1,29 @@
+package main
+
+import (
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/auditfeed/auditfeed/cmd/internal/app"
+	"github.com/auditfeed/auditfeed/internal/seal"
+)
+
+func keygenCommand(a *app.App) *cobra.Command {
+	var out string
+	cmd := &cobra.Command{
+		Use:   "keygen --out FILE",
+		Short: "Make a key pair for signing the feed",
+		Args:  cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error {
+			public, err := seal.Generate(out)
+			if err == nil {
+				_, err = fmt.Fprintf(a.Stdout, "Key %s\n  %s is for --sign-key; keep it secret.\n  %[2]s.pub is for --public-key; give it to your auditors.\n", seal.KeyID(public), out)
+			}
+			return err
+		},
+	}
+	cmd.Flags().StringVar(&out, "out", "", "write the private key to `FILE`, and the public key to FILE.pub")
+	_ = cmd.MarkFlagRequired("out")
+	return cmd
+}

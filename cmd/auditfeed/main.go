@@ -1,0 +1,114 @@
+// Command auditfeed publishes the edits to Sigma input tables, schema changes
+// and job runs to Kafka, and reads them back. Each verb has a file of its own,
+// which holds its flags.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"os/signal"
+	"syscall"
+	_ "time/tzdata" // the static binary runs where there are no zone files
+
+	"github.com/spf13/cobra"
+
+	"github.com/auditfeed/auditfeed/cmd/internal/app"
+	"github.com/auditfeed/auditfeed/cmd/internal/config"
+	"github.com/auditfeed/auditfeed/internal/refusal"
+)
+
+// The exit codes.
+const (
+	exitDone       = 0
+	exitViolation  = 1
+	exitUsage      = 2
+	exitUnfinished = 3
+)
+
+// errViolation is wrapped by a verb whose check found one.
+var errViolation = errors.New("check failed")
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // a second signal ends the process at once
+	os.Exit(execute(ctx, os.Args[1:], os.Stdout, os.Stderr))
+}
+
+func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
+	a := &app.App{Stdout: stdout, Stderr: stderr, Version: version()}
+	root := newRoot(a)
+	root.SetArgs(args)
+	root.SetOut(stdout)
+	root.SetErr(stderr)
+	cmd, err := root.ExecuteContextC(ctx)
+	if err == nil {
+		return exitDone
+	}
+	fmt.Fprintln(stderr, "auditfeed:", err)
+	r, refused := errors.AsType[*refusal.Error](err)
+	switch {
+	case errors.Is(err, errViolation):
+		return exitViolation
+	case refused && r.Setting:
+		return exitUsage
+	case a.Log == nil: // no verb began, so the fault is in the command line
+		fmt.Fprintf(stderr, "See \"%s --help\".\n", cmd.CommandPath())
+		return exitUsage
+	}
+	return exitUnfinished
+}
+
+func newRoot(a *app.App) *cobra.Command {
+	root := &cobra.Command{
+		Use:   "auditfeed",
+		Short: "Publish Sigma input-table edits, schema changes and job runs to Kafka, once and in order",
+		Long: `auditfeed publishes Sigma input-table edits, schema changes and job runs to Kafka,
+each once and in order. Try "auditfeed demo".
+
+Every flag can also be a variable: --gap-wait is AUDITFEED_GAP_WAIT. A flag beats its
+variable, which beats the --config file.
+
+Exit codes: 0 done, 1 a check found a violation, 2 bad usage, settings or input file,
+3 could not finish.`,
+		Version: a.Version, SilenceErrors: true, SilenceUsage: true,
+	}
+	flags := config.NewFlags(root.PersistentFlags())
+	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) (err error) {
+		if a.Config, err = flags.Load(cmd.Flags(), os.LookupEnv); err != nil {
+			return err
+		}
+		if err := errors.Join(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups()); err != nil {
+			return err
+		}
+		a.Log = newLogger(a.Config.Log, a.Stderr)
+		return nil
+	}
+	root.AddCommand(
+		demoCommand(a), runCommand(a), tailCommand(a), replayCommand(a), forwardCommand(a), alertCommand(a),
+		historyCommand(a), verifyCommand(a), resetCommand(a), doctorCommand(a), statusCommand(a),
+		schemaCommand(a), keygenCommand(a), versionCommand(a),
+	)
+	return root
+}
+
+func newLogger(c config.Log, w io.Writer) *slog.Logger {
+	var level slog.Level
+	_ = level.UnmarshalText([]byte(c.Level)) // the configuration has checked it
+	opts := &slog.HandlerOptions{Level: level}
+	if c.Format == "json" {
+		return slog.New(slog.NewJSONHandler(w, opts))
+	}
+	return slog.New(slog.NewTextHandler(w, opts))
+}
+
+// untilStopped is the outcome of a verb that runs until it is told to stop.
+func untilStopped(ctx context.Context, err error) error {
+	if ctx.Err() != nil && !refusal.Is(err) {
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,30 @@
+package main
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/auditfeed/auditfeed/cmd/internal/app"
+)
+
+func runCommand(a *app.App) *cobra.Command {
+	var p app.Publishing
+	cmd := &cobra.Command{
+		Use:   "run",
+		Short: "Publish the sources' changes",
+		Example: `  auditfeed run --source postgres://reader@db/sigma --brokers localhost:9092
+  auditfeed run --source file:wal.csv --stdout`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			err := a.Publish(cmd.Context(), p)
+			if p.Once {
+				return err
+			}
+			return untilStopped(cmd.Context(), err)
+		},
+	}
+	cmd.Flags().BoolVar(&p.Once, "once", false, "catch up, then exit")
+	cmd.Flags().BoolVar(&p.Stdout, "stdout", false, "print JSON Lines from the beginning, with no broker and no checkpoint")
+	cmd.Flags().BoolVar(&p.NoElection, "no-election", false, "take the feed at once from any other publisher, and never stand by")
+	cmd.Flags().StringSliceVar(&p.Moved, "moved", nil, "accept that the source of this `NAME` is now another warehouse")
+	return cmd
+}

@@ -1,0 +1,22 @@
+package main
+
+import (
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"github.com/auditfeed/auditfeed/cmd/internal/app"
+	"github.com/auditfeed/auditfeed/schemas"
+)
+
+func schemaCommand(a *app.App) *cobra.Command {
+	return &cobra.Command{
+		Use:   "schema",
+		Short: "Print the Avro schema of an event",
+		Args:  cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error {
+			_, err := io.WriteString(a.Stdout, schemas.Text())
+			return err
+		},
+	}
+}

@@ -1,0 +1,9 @@
+package main
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/auditfeed/auditfeed/cmd/internal/app"
+)
+
+func tailCommand(*app.App) *cobra.Command { return &cobra.Command{Use: "tail", Hidden: true} }

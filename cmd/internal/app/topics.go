@@ -1,0 +1,104 @@
+package app
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/auditfeed/auditfeed/internal/feed"
+	"github.com/auditfeed/auditfeed/internal/refusal"
+	"github.com/auditfeed/auditfeed/internal/warehouse"
+	"github.com/auditfeed/auditfeed/producer"
+	"github.com/auditfeed/auditfeed/producer/ddl"
+	"github.com/auditfeed/auditfeed/producer/jobs"
+	"github.com/auditfeed/auditfeed/producer/wal"
+)
+
+// NewState returns the empty fold of a stream that the producer writes, or nil.
+func NewState(stream string) producer.State {
+	switch stream {
+	case feed.Edits:
+		return wal.NewState()
+	case feed.DDL:
+		return ddl.NewState()
+	case feed.Jobs:
+		return jobs.NewState()
+	}
+	return nil
+}
+
+// topics returns those that have a source. Their Open is left to the caller.
+func (a *App) topics(sources Sources, moved []string) (topics []producer.Topic, err error) {
+	for _, stream := range []string{feed.Edits, feed.DDL, feed.Jobs} {
+		start := func() (state producer.State, inputs []producer.Input, err error) {
+			state = NewState(stream)
+			for _, s := range sources {
+				found, every, err := a.readers(s, state)
+				if err != nil {
+					return nil, nil, fmt.Errorf("source %s: %w", s.Name, err)
+				}
+				for _, r := range found {
+					inputs = append(inputs, producer.Input{Name: s.Name, Source: r, Every: every, Identity: s.identity, Moved: slices.Contains(moved, s.Name)})
+				}
+			}
+			return state, inputs, nil
+		}
+		// Sources read nothing until they are polled, so this only checks the settings.
+		if _, inputs, err := start(); err != nil {
+			return nil, err
+		} else if len(inputs) > 0 {
+			topics = append(topics, producer.Topic{Name: stream, Start: start})
+		}
+	}
+	return topics, nil
+}
+
+// identity lets a feed go from an export to the warehouse itself, and back.
+func (s Source) identity(ctx context.Context) (string, error) {
+	if s.IsExport() {
+		return "", nil
+	}
+	return s.Warehouse.Identity(ctx)
+}
+
+// readers returns what a source contributes to the stream that state is the fold of.
+func (a *App) readers(s Source, state producer.State) (found []producer.Source, every time.Duration, err error) {
+	log := a.Log.With("source", s.Name)
+	switch state := state.(type) {
+	case *wal.State:
+		if !s.WAL.Enabled.On() {
+			break
+		}
+		opts := wal.Options{
+			Name: s.Name, Schemas: s.WAL.Schemas, DataSchemas: s.WAL.DataSchemas, Connection: s.WAL.Connection,
+			GapWait: *s.WAL.GapWait, NoGapNotices: !s.WAL.GapNotices.On(), Sweep: s.Sweep,
+			NoOldValues: !s.WAL.OldValues.On(), OldValuesWait: s.WAL.OldValuesWait,
+			ColumnNames: a.Config.ColumnNames, TableColumnNames: a.Config.TableColumnNames, Log: log,
+		}
+		if s.IsExport() {
+			opts.Partial, opts.GapWait = true, 0 // no hole in a saved file fills by waiting
+		}
+		return []producer.Source{wal.New(state, s.Warehouse, opts)}, s.WAL.Poll, nil
+
+	case *ddl.State:
+		if !s.DDL.Enabled.On() || s.IsExport() {
+			break
+		}
+		r, err := ddl.New(state, s.Warehouse, ddl.Options{Name: s.Name, Schemas: s.Schemas, Include: s.DDL.Include, Exclude: s.DDL.Exclude, Sweep: s.Sweep, Log: log})
+		return []producer.Source{r}, s.DDL.Poll, err
+
+	case *jobs.State:
+		opts := jobs.Options{Name: s.Name, Schemas: s.Jobs.Schemas, Sweep: s.Sweep, OrphanWait: s.Jobs.OrphanWait, Log: log}
+		if s.Jobs.Enabled.On() && !s.IsExport() {
+			found = append(found, jobs.New(state, s.Warehouse, opts))
+		}
+		if scheduler, ok := s.Warehouse.(warehouse.Scheduler); s.Jobs.Runs && ok {
+			found = append(found, jobs.NewRuns(state, scheduler, opts))
+		} else if s.Jobs.Runs {
+			err = refusal.Setting(fmt.Errorf("%s has no tasks or jobs of its own", Scheme(s.URL)), "remove jobs.runs")
+		}
+		return found, s.Jobs.Poll, err
+	}
+	return nil, 0, nil
+}
