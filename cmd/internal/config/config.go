@@ -146,8 +146,8 @@ const DefaultSource = "warehouse"
 
 var sourceName = regexp.MustCompile(`^[A-Za-z0-9._-]{1,64}$`)
 
-// settle fills in the defaults, and refuses what no verb could use.
-func (c *Config) settle() error {
+// Settle fills in the defaults, and refuses what no verb could use.
+func (c *Config) Settle() error {
 	c.Feed = cmp.Or(c.Feed, "auditfeed")
 	c.Checkpoint = cmp.Or(c.Checkpoint, "kafka")
 	c.RetryFor = cmp.Or(c.RetryFor, 2*time.Minute)

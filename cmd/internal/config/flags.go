@@ -161,5 +161,5 @@ func (f *Flags) Load(set *pflag.FlagSet, env strict.Env) (*Config, error) {
 			return nil, refusal.Setting(fmt.Errorf("--%s is not valid", s.name), err.Error())
 		}
 	}
-	return c, c.settle()
+	return c, c.Settle()
 }
