@@ -16,7 +16,7 @@ var (
 	slackEscapes = strings.NewReplacer("&", "&amp;", "<", "&lt;", ">", "&gt;")
 	// Services that copy Slack's webhook also obey a bare @channel. An @ inside
 	// a word is an email address, which should survive copying.
-	bareMention = regexp.MustCompile(`(^|[^\pL\pN])@|@(channel|here|everyone|all)\b`)
+	bareMention = regexp.MustCompile(`\B@|@(channel|here|everyone|all)\b`)
 )
 
 func appendSlack(dst []byte, e *schemas.Event, _ Options) ([]byte, error) {
@@ -25,7 +25,7 @@ func appendSlack(dst []byte, e *schemas.Event, _ Options) ([]byte, error) {
 	if e.Edit != nil && strings.HasPrefix(value(e.Edit.URL), "https://") {
 		text += "\n" + prose(*e.Edit.URL)
 	}
-	text = bareMention.ReplaceAllString(strings.ReplaceAll(text, "@@", "@\u200b@"), "$1@\u200b$2")
+	text = bareMention.ReplaceAllString(text, "@\u200b$1")
 	return appendDocument(dst, struct {
 		Text        string `json:"text"`
 		Markup      bool   `json:"mrkdwn"`

@@ -54,7 +54,7 @@ type Options struct {
 	Version string
 	// Stdout is where the URL "-" writes. If nil, it is os.Stdout. It is never closed.
 	Stdout io.Writer
-	// Now dates a webhook's signature. If nil, it is time.Now.
+	// Now dates webhooks' signatures and Kafka records. If nil, it is time.Now.
 	Now func() time.Time
 }
 
@@ -78,6 +78,7 @@ var schemes = func() map[string]scheme {
 		"elastic+http elastic+https": {"elastic", []string{"ecs", "ocsf", "json", "cells"}, openElastic},
 		"syslog+tcp syslog+tls":      {"syslog", []string{"cef", "json", "ocsf", "ecs", "text"}, openSyslog},
 		"http https":                 {"webhook", []string{"json", "slack", "ocsf", "ecs", "cef", "text"}, openWebhook},
+		"kafka":                      {"kafka", []string{"json", "avro", "ocsf", "ecs", "cef", "cells"}, openKafka},
 	} {
 		for name := range strings.FieldsSeq(names) {
 			all[name] = s

@@ -138,6 +138,7 @@ func (s *syslog) send(ctx context.Context, frames []byte) error {
 	if err := conn.CloseWrite(); err != nil || !s.confirm {
 		return err
 	}
+	_ = tcp.(*net.TCPConn).CloseWrite() // for a proxy, which cannot see the end inside TLS
 	switch n, err := io.Copy(io.Discard, conn); {
 	case errors.Is(err, os.ErrDeadlineExceeded):
 		return errors.New("the receiver did not hang up after the batch, so it may not have read it (confirm=false does without that)")

@@ -144,7 +144,7 @@ func (t *target) finish() error {
 
 // access matches the parameters that say how a sink is reached, not which it is.
 var access = regexp.MustCompile(`^((password|token|api_key|hmac_secret|bearer_token)(_file|_env)?|(ca|cert|key)_file|` +
-	`tls.*|sasl.*|ssl.*|passfile|(connect_)?timeout|application_name|ack|confirm|framing|max_bytes)$`)
+	`tls.*|sasl.*|ssl.*|passfile|(connect_)?timeout|application_name|ack|partitions|other_cluster|confirm|framing|max_bytes)$`)
 
 var notInNames = regexp.MustCompile(`[^A-Za-z0-9._]+`)
 
