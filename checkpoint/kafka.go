@@ -49,12 +49,10 @@ type partHeader struct {
 var partMagic = [4]byte{'A', 'F', 'P', 1}
 
 func (t *topic) Save(ctx context.Context, name string, data []byte) error {
-	t.mu.Lock()
-	slot := "a"
-	if t.inUse[name] == slot {
-		slot = "b"
+	slot, err := t.freeSlot(ctx, name)
+	if err != nil {
+		return err
 	}
-	t.mu.Unlock()
 
 	h := partHeader{Magic: partMagic, Parts: uint32(max(1, (len(data)+t.partSize-1)/t.partSize))}
 	_, _ = rand.Read(h.Checkpoint[:])
@@ -70,28 +68,56 @@ func (t *topic) Save(ctx context.Context, name string, data []byte) error {
 	return nil
 }
 
+// freeSlot returns the slot that does not hold the last whole checkpoint. Which
+// that is stays unknown until the save works, since a failed one may yet be whole.
+func (t *topic) freeSlot(ctx context.Context, name string) (string, error) {
+	t.mu.Lock()
+	inUse, known := t.inUse[name]
+	delete(t.inUse, name)
+	t.mu.Unlock()
+	if !known {
+		last, err := t.last(ctx, name)
+		if err != nil {
+			return "", err
+		}
+		inUse = last.slot
+	}
+	if inUse == "a" {
+		return "b", nil
+	}
+	return "a", nil
+}
+
 func (t *topic) use(name, slot string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.inUse[name] = slot
 }
 
-// Load looks at ever longer tails of the log, so its cost does not depend on how
-// far compaction lags.
 func (t *topic) Load(ctx context.Context, name string) ([]byte, error) {
+	last, err := t.last(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	if t.use(name, last.slot); last.whole == nil {
+		return nil, nil
+	}
+	return bytes.Join(last.whole, nil), nil
+}
+
+// last looks at ever longer tails of the log, so its cost does not depend on how
+// far compaction lags.
+func (t *topic) last(ctx context.Context, name string) (a assembler, err error) {
 	start, end, err := t.log.Bounds(ctx)
-	for from, tail := end, int64(8); err == nil && from > start; tail *= 4 {
+	for from, tail := end, int64(8); err == nil && from > start && a.whole == nil; tail *= 4 {
 		from = max(start, end-tail)
-		a := assembler{prefix: name + "/", partial: map[[16]byte][][]byte{}}
-		if err = t.log.Read(ctx, from, end, a.add); err == nil && a.whole != nil {
-			t.use(name, a.slot)
-			return bytes.Join(a.whole, nil), nil
-		}
+		a = assembler{prefix: name + "/", partial: map[[16]byte][][]byte{}}
+		err = t.log.Read(ctx, from, end, a.add)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("load checkpoint %s: %w", name, err)
+		return a, fmt.Errorf("load checkpoint %s: %w", name, err)
 	}
-	return nil, nil
+	return a, nil
 }
 
 // assembler keeps the last whole checkpoint of one name.

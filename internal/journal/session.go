@@ -172,7 +172,10 @@ var errClosed = errors.New("the journal is closed")
 // session has failed or ctx ends first.
 func (s *Session) Close(ctx context.Context) error {
 	defer context.AfterFunc(ctx, func() { s.fail(context.Cause(ctx)) })()
-	err := s.checkpoint(ctx)
+	err := context.Cause(ctx)
+	if err == nil {
+		err = s.checkpoint(ctx)
+	}
 	s.stop(errClosed)
 	return err
 }

@@ -1,0 +1,172 @@
+package journal_test
+
+import (
+	"crypto/ed25519"
+	"slices"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/auditfeed/auditfeed/internal/journal"
+	"github.com/auditfeed/auditfeed/internal/seal"
+	"github.com/auditfeed/auditfeed/schemas"
+	"github.com/auditfeed/auditfeed/testenv/broker"
+)
+
+func TestAStaleDamagedOrLostCheckpointCostsOnlyTime(t *testing.T) {
+	r := newRig(t, 3)
+	r.cfg.Key = newKey()
+	r.publish(2)
+	stale := r.shelf.data
+	r.publish(4)
+	damaged := slices.Clone(r.shelf.data)
+	damaged[len(damaged)-3] ^= 1
+	n := int64(4)
+	for _, c := range []struct {
+		name string
+		data []byte
+		read int64 // edits of each key that recovery must read
+	}{{"current", r.shelf.data, 0}, {"stale", stale, 3}, {"damaged", damaged, 6}, {"cut", stale[:90], 7}, {"lost", nil, 8}} {
+		r.shelf.data = c.data
+		n++
+		if read := r.publish(n); int64(read) != c.read*5 {
+			t.Errorf("with a %s checkpoint, recovery read %d edits, want %d", c.name, read, c.read*5)
+		}
+	}
+	r.holds(1, n)
+}
+
+func TestMarksSurviveWithoutACheckpoint(t *testing.T) {
+	r := newRig(t, 3)
+	s, _ := r.open()
+	r.must(s.SetMark(t.Context(), "scope", "one", nil))
+	r.must(s.SetMark(t.Context(), "scope", "two", &schemas.Event{Kind: schemas.KindNotice, EventKey: "k", Notice: new(schemas.Notice)}))
+	crash(s)
+	r.shelf.data, r.cfg.Generation = nil, "unused"
+	if s, _ = r.open(); s.Mark("scope") != "two" || s.Mark("generation") != "first" {
+		t.Fatalf("the scope is %q and the generation %q", s.Mark("scope"), s.Mark("generation"))
+	}
+}
+
+func TestSigningCanBeginAndKeysCanChangeWithoutACheckpoint(t *testing.T) {
+	r := newRig(t, 2)
+	r.publish(1)
+	first, second := newKey(), newKey()
+	r.cfg.Key, r.shelf.data = first, nil
+	r.publish(2)
+
+	r.cfg.Key, r.shelf.data = second, nil
+	r.refused(seal.KeyID(seal.Public(first)), "--public-key")
+	r.cfg.EarlierKeys = []ed25519.PublicKey{seal.Public(first)}
+	r.publish(3)
+
+	r.cfg.EarlierKeys, r.shelf.data = nil, nil
+	r.refused(seal.KeyID(seal.Public(first)), "--public-key")
+	r.cfg.Key, r.cfg.EarlierKeys = nil, []ed25519.PublicKey{seal.Public(first), seal.Public(second)}
+	r.refused("--sign-key")
+	r.holds(1, 3)
+}
+
+func TestAnUnsignedCheckpointIsNotBelievedOnceTheTopicIsSigned(t *testing.T) {
+	r := newRig(t, 1)
+	r.publish(2)
+	unsigned := r.shelf.data
+	r.cfg.Key = newKey()
+	if read := r.publish(3); read != 0 {
+		t.Errorf("as signing began, recovery read %d edits", read)
+	}
+	r.shelf.data = unsigned
+	if read := r.publish(3); read != 15 {
+		t.Errorf("recovery read %d edits, want all 15", read)
+	}
+}
+
+func TestATopicMadeAnewIsRefusedUntilReset(t *testing.T) {
+	r := newRig(t, 2)
+	r.publish(3)
+	broker.Delete(t, r.topic)
+	r.refused("made anew", "auditfeed reset")
+	obstacles, err := journal.NewWriter(r.cfg).Inspect(t.Context(), new(counts))
+	if err != nil || len(obstacles) != 1 {
+		t.Fatalf("Inspect gave %v, %v", obstacles, err)
+	}
+	r.reset()
+	r.publish(4)
+	r.holds(1, 4)
+	if e := r.events(schemas.KindEdit)["a"][0]; e.Generation != "second" || !slices.Equal(r.notices(), []string{"reset"}) {
+		t.Fatalf("the generation is %s, and the notices are %q", e.Generation, r.notices())
+	}
+}
+
+func TestTrimmingIsHarmlessOnlyUpToTheCheckpoint(t *testing.T) {
+	r := newRig(t, 1)
+	r.publish(2)
+	stale := r.shelf.data
+	r.publish(3)
+	broker.Trim(t, r.topic, 0, -1)
+	r.publish(4)
+	r.holds(4, 4)
+	for _, r.shelf.data = range [][]byte{nil, stale} {
+		r.refused("trimmed", "auditfeed reset")
+	}
+	// What is left shows how far each key has come.
+	r.reset()
+	r.publish(5)
+	r.holds(4, 5)
+}
+
+func TestABrokenChainIsRefusedUntilReset(t *testing.T) {
+	r := newRig(t, 1)
+	r.publish(3)
+	records := broker.Records(t, r.topic)[0]
+	broker.Delete(t, r.topic)
+	_, err := r.cfg.Kafka.Ensure(t.Context(), r.cfg.Topic)
+	r.must(err)
+	// Without the batch of edits 2: an opening, a heartbeat and five edits come before.
+	broker.Produce(t, slices.Delete(records, 7, 12))
+	r.shelf.data = nil
+	r.refused("broken", "offset 7", "auditfeed reset")
+	r.reset()
+	r.shelf.data = nil
+	if read := r.publish(4); read != 10 {
+		t.Fatalf("after the reset, recovery read %d edits", read)
+	}
+}
+
+func TestACompactedTopicIsRefused(t *testing.T) {
+	r := newRig(t, 1)
+	r.cfg.Topic.Compacted = true
+	r.refused("compacted", "cleanup.policy")
+}
+
+func TestEveryRecordIsSealedOrAnOpeningAndOnlyHeartbeatsSayHeartbeat(t *testing.T) {
+	r := newRig(t, 1)
+	r.publish(2)
+	header := func(record *kgo.Record, key string) string {
+		if i := slices.IndexFunc(record.Headers, func(h kgo.RecordHeader) bool { return h.Key == key }); i >= 0 {
+			return string(record.Headers[i].Value)
+		}
+		return ""
+	}
+	uncovered := 0
+	for _, record := range broker.Records(t, r.topic)[0] {
+		e, err := new(schemas.Decoder).Decode(t.Context(), record.Value)
+		r.must(err)
+		beat := header(record, seal.HeartbeatHeader)
+		if (beat != "") != (e.Kind == schemas.KindHeartbeat) || beat != "" && (e.Seq != 0 || string(record.Key) != r.cfg.Feed) {
+			t.Errorf("a %s with seq %d has the heartbeat header %q", e.Kind, e.Seq, beat)
+		}
+		if !record.Timestamp.Equal(e.PublishedAt) {
+			t.Errorf("the record's time is %s, and published_at %s", record.Timestamp, e.PublishedAt)
+		}
+		if beat != seal.Opening {
+			uncovered++
+		}
+		if s, err := seal.Parse([]byte(header(record, seal.Header))); err == nil {
+			uncovered -= s.Count
+		}
+	}
+	if uncovered != 0 {
+		t.Errorf("%d records are under no seal", uncovered)
+	}
+}
