@@ -96,7 +96,7 @@ func (s *Source) prepareLookups(ctx context.Context, plans []*plan) error {
 		switch t := s.data.find(p); {
 		case t != nil && !t.resting(now):
 			p.lookup.table = t
-		case t == nil && in.appeared && len(s.data.byKey) > 0:
+		case t == nil && now.Sub(in.appeared) < s.opts.OldValuesWait && len(s.data.byKey) > 0:
 			// The others have data tables, so a new input table's is on its way.
 			p.lookup.table, p.lookup.awaited = new(dataTable), true
 		}

@@ -50,7 +50,7 @@ func (r *reading) run(finished func(*plan)) {
 		}
 		return r.appendErr
 	})
-	if r.plan != nil && r.readErr == nil && r.appendErr == nil {
+	if r.plan != nil && r.appendErr == nil {
 		r.appendErr = r.finish()
 	}
 	if r.plan != nil {

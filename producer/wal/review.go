@@ -14,9 +14,11 @@ import (
 type input struct {
 	key   string
 	parts []*part
+	// appeared is when it was first seen, if that was after the first poll.
+	appeared time.Time
 
+	recounted bool // every table was tallied since then
 	firstRead bool // its rows have not been read through yet
-	appeared  bool // it was not there at the first poll
 	reading   bool // a plan for it is being read
 	queued    bool // it waits for a lane
 	retry     bool // it wants another poll soon
@@ -49,12 +51,21 @@ func (in *input) obscured() bool {
 	return slices.ContainsFunc(in.parts, func(p *part) bool { return p.table.refused != nil })
 }
 
+// mayBeginElsewhere reports whether a new input table could have earlier edits
+// in another WAL table, whose token has yet to move.
+func (in *input) mayBeginElsewhere(tables int) bool {
+	return in.firstRead && !in.appeared.IsZero() && !in.recounted && len(in.parts) > 0 && len(in.parts) < tables &&
+		!slices.ContainsFunc(in.parts, func(p *part) bool { return p.tally.Min <= 1 })
+}
+
 // ripen finds the holes that were seen by a deadline, and has them looked for
 // once more.
 func (in *input) ripen(deadline time.Time) {
-	in.ripe = nil
+	if in.ripe = nil; in.reading || in.obscured() {
+		return
+	}
 	for _, h := range in.holes {
-		if !h.since.After(deadline) && !in.reading {
+		if !h.since.After(deadline) {
 			in.ripe = in.ripe.union(h.numbers)
 		}
 	}
@@ -121,6 +132,10 @@ func (s *Source) review(ctx context.Context, out producer.Output, recounted bool
 		in.retry, in.queued = false, false
 		if slices.ContainsFunc(in.parts, func(p *part) bool { return p.doubted && p.table.refused == nil }) {
 			in.retry, in.fruitless = true, in.fruitless+1
+			continue
+		}
+		if in.recounted = in.recounted || recounted; in.mayBeginElsewhere(len(s.tables)) {
+			in.retry, s.recount = true, true
 			continue
 		}
 		l, ok := s.state.claim(key)
@@ -258,6 +273,6 @@ func (s *Source) settle(p *plan) {
 		s.firstRead.reached(in.key, p.want.last())
 		fallthrough
 	case atHole:
-		in.firstRead, in.appeared, in.versionFailures = false, false, 0
+		in.firstRead, in.versionFailures = false, 0
 	}
 }

@@ -1,8 +1,12 @@
 package wal
 
 import (
-	"encoding/json"
+	"encoding/binary"
+	"math/bits"
+	"strconv"
 	"strings"
+	"unicode/utf16"
+	"unicode/utf8"
 )
 
 // maxDepth is how deep JSON may nest before it counts as broken.
@@ -111,45 +115,78 @@ func (s *scanner) next(closer byte) (more bool) {
 	return false
 }
 
-// plain marks the bytes that stand for themselves in a string.
-var plain = func() (t [256]bool) {
-	for c := ' '; c < 256; c++ {
-		t[c] = c != '"' && c != '\\'
-	}
-	return t
-}()
-
 func (s *scanner) str() (string, bool) {
 	if !s.take('"') {
 		return "", false
 	}
-	text, start, escaped := s.text, s.pos, false
-	for i := start; i < len(text); i++ {
-		c := text[i]
-		if plain[c] {
-			continue
-		}
-		if c == '\\' {
-			i, escaped = i+1, true
-			continue
-		}
-		if c != '"' {
-			break
-		}
-		if s.pos = i + 1; escaped {
-			return s.unescape(text[start-1 : i+1]), true
-		}
-		return text[start:i], true
+	text, start := s.text, s.pos
+	end, escaped := endOfPlain(text, start), false
+	for end < len(text) && text[end] == '\\' {
+		end, escaped = endOfPlain(text, end+2), true
 	}
-	s.fail()
-	return "", true
+	if end >= len(text) || text[end] != '"' {
+		s.fail()
+		return "", true
+	}
+	if s.pos = end + 1; escaped {
+		return s.unescape(text[start:end]), true
+	}
+	return text[start:end], true
 }
 
-func (s *scanner) unescape(quoted string) (text string) {
-	if json.Unmarshal([]byte(quoted), &text) != nil {
-		s.fail()
+// endOfPlain returns where the next quote, backslash or control character is.
+// It tries eight bytes at a time: taking n from each sets the top bit of the
+// first that is below n, and xor turns a sought byte into one below 1.
+func endOfPlain(text string, i int) int {
+	const each = 0x0101010101010101
+	for ; i+8 <= len(text); i += 8 {
+		w := binary.LittleEndian.Uint64([]byte(text[i : i+8]))
+		if found := ((w - each*' ') | ((w ^ each*'"') - each) | ((w ^ each*'\\') - each)) &^ w & (each * 0x80); found != 0 {
+			return i + bits.TrailingZeros64(found)/8
+		}
 	}
-	return text
+	for i < len(text) && text[i] >= ' ' && text[i] != '"' && text[i] != '\\' {
+		i++
+	}
+	return i
+}
+
+// unescape turns half a surrogate pair into U+FFFD, as encoding/json does.
+func (s *scanner) unescape(text string) string {
+	var b strings.Builder
+	b.Grow(len(text))
+	for {
+		i := strings.IndexByte(text, '\\')
+		if i < 0 {
+			b.WriteString(text)
+			return b.String()
+		}
+		b.WriteString(text[:i])
+		if short := strings.IndexByte(`"\/bfnrt`, text[i+1]); short >= 0 {
+			b.WriteByte("\"\\/\b\f\n\r\t"[short])
+			text = text[i+2:]
+			continue
+		}
+		r, ok := codeUnit(text[i:])
+		if !ok {
+			s.fail()
+			return ""
+		}
+		text = text[i+6:]
+		if low, ok := codeUnit(text); ok && utf16.DecodeRune(r, low) != utf8.RuneError {
+			r, text = utf16.DecodeRune(r, low), text[6:]
+		}
+		b.WriteRune(r)
+	}
+}
+
+// codeUnit reads the \uXXXX that text starts with.
+func codeUnit(text string) (rune, bool) {
+	if len(text) < 6 || text[:2] != `\u` {
+		return 0, false
+	}
+	n, err := strconv.ParseUint(text[2:6], 16, 16)
+	return rune(n), err == nil
 }
 
 // skip reads any value, and returns it as it is written.

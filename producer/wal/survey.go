@@ -216,7 +216,10 @@ func keyOf(dsID string) string {
 func (s *Source) touch(key string) *input {
 	in := s.inputs[key]
 	if in == nil {
-		in = &input{key: key, firstRead: !s.state.hasEdits(key), appeared: s.started}
+		in = &input{key: key, firstRead: !s.state.hasEdits(key)}
+		if s.started {
+			in.appeared = s.opts.Now()
+		}
 		s.inputs[key] = in
 	}
 	s.unsettled[key] = in

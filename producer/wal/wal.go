@@ -177,7 +177,11 @@ func (s *Source) Close() error {
 // first refusal: the table may have gone since, and the next tally will say so.
 func (s *Source) tolerate(step string, err error) error {
 	again := s.readRefused
-	if s.readRefused = refusal.Is(err); err == nil || s.readRefused && !again {
+	switch s.readRefused = refusal.Is(err); {
+	case err == nil:
+		return nil
+	case s.readRefused && !again:
+		s.opts.Log.Warn("cannot "+step, "source", s.opts.Name, "error", err)
 		return nil
 	}
 	return fmt.Errorf("%s: %w", step, err)
