@@ -31,7 +31,7 @@ func Validate(t testing.TB, documents [][]byte) [][]string {
 		var report struct {
 			Validation struct{ Errors, Warnings []struct{ Message string } }
 		}
-		text, err := os.ReadFile(filepath.Join(out, "reports", fmt.Sprint(i, ".report.json")))
+		text, err := os.ReadFile(filepath.Join(out, "reports", fmt.Sprint(i, ".json")))
 		if err == nil {
 			err = json.Unmarshal(text, &report)
 		}
