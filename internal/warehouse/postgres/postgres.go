@@ -9,6 +9,7 @@ import (
 	"maps"
 	"net/netip"
 	"net/url"
+	"slices"
 	"strings"
 	"time"
 
@@ -33,8 +34,9 @@ type Warehouse struct {
 	ddl     catalogToken
 }
 
-// The URL may override these.
-var defaults = map[string]string{"application_name": "auditfeed", "work_mem": "64MB", "jit": "off"}
+// The URL may override these. A large sort took more CPU with a work_mem of either
+// 4MB or 64MB, and more again when only keys were sorted and rows fetched by ctid.
+var defaults = map[string]string{"application_name": "auditfeed", "work_mem": "16MB", "jit": "off"}
 
 // The SQL, and the reading of its results, rely on these.
 var required = map[string]string{
@@ -74,7 +76,7 @@ func Open(rawURL string, opts warehouse.Options) (*Warehouse, error) {
 		return nil, err
 	}
 	w.host = canonicalHost(config.ConnConfig.Host)
-	w.Reader = warehouse.NewReader(warehouse.Config{Dialect: dialect, Querier: querier{w.pool}, Columns: w.columns, Options: opts})
+	w.Reader = warehouse.NewReader(warehouse.Config{Dialect: dialect, Querier: querier{w.pool, needsTLS(config.ConnConfig)}, Columns: w.columns, Options: opts})
 	return w, nil
 }
 
@@ -113,6 +115,10 @@ func configure(u *url.URL, q url.Values) (*pgxpool.Config, error) {
 	maps.Copy(params, required)
 	c.RuntimeParams = params
 	return config, nil
+}
+
+func needsTLS(c *pgx.ConnConfig) bool {
+	return c.TLSConfig != nil && !slices.ContainsFunc(c.Fallbacks, func(f *pgconn.FallbackConfig) bool { return f.TLSConfig == nil })
 }
 
 func canonicalHost(host string) string {

@@ -111,7 +111,8 @@ func TestWrongSettingsAndGrantsAreRefused(t *testing.T) {
 	good := u.String() + "&password=" + password
 	for hint, url := range map[string]string{
 		"check the user": good + "-not", "database's name": strings.Replace(good, "/test_", "/no_", 1), "closed": good + "&schema=closed",
-		"shema": good + "&shema=app", "NO_SUCH_VARIABLE": u.String() + "&password_env=NO_SUCH_VARIABLE",
+		"lower sslmode": strings.Replace(good, "sslmode=disable", "sslmode=require", 1),
+		"shema":         good + "&shema=app", "NO_SUCH_VARIABLE": u.String() + "&password_env=NO_SUCH_VARIABLE",
 	} {
 		_, err := open(t, url, warehouse.Options{}).Probe(t.Context(), source.Scope{})
 		refused(t, err, hint)

@@ -67,10 +67,12 @@ func TestEachWriteChangesItsOwnTokenOnce(t *testing.T) {
 
 	exec("DELETE FROM "+b+" WHERE edit_num < 100", flush)
 	expect("a delete far from the tail", b)
+	exec("UPDATE "+b+" SET edit = edit WHERE edit_num BETWEEN 500 AND 599", flush)
+	expect("an update that moves rows into the tail", b)
 	exec("VACUUM "+b, flush)
 	expect("a vacuum", "")
 	other := connect(t, url) // it looks for free space afresh
-	for _, sql := range []string{fill(b, 50, 1), flush} {
+	for _, sql := range []string{fill(b, 5, 1), flush} {
 		_, err := other.Exec(t.Context(), sql)
 		check(t, err)
 	}

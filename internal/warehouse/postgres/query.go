@@ -19,10 +19,16 @@ import (
 )
 
 // querier hands on the cells of the wire protocol without copying them.
-type querier struct{ pool *pgxpool.Pool }
+type querier struct {
+	pool     *pgxpool.Pool
+	needsTLS bool
+}
 
 func (q querier) Query(ctx context.Context, sql string, each warehouse.RowFunc) error {
 	conn, err := q.pool.Acquire(ctx)
+	if err != nil && q.needsTLS && strings.Contains(err.Error(), "server refused TLS") { // pgx gives it no type
+		return refusal.Setting(err, "turn on TLS at the server, or lower sslmode")
+	}
 	if err != nil {
 		return classify(err)
 	}

@@ -102,8 +102,9 @@ func (t *watched) compare(rows fingerprint) {
 	was := &t.tail
 	inserted := t.reported.inserted - was.reported.inserted
 	was.ahead += max(rows.count-was.rows.count, 0) - inserted
-	unexplained := was.snapshot == "" || was.ahead < 0 || inserted < 0
-	if unexplained || rows != was.rows || t.reported.altered != was.reported.altered {
+	// An update can move a row into the tail, so it voids what the tail explains.
+	unexplained := was.snapshot == "" || was.ahead < 0 || inserted < 0 || t.reported.altered != was.reported.altered
+	if unexplained || rows != was.rows {
 		t.changed()
 	}
 	if unexplained {
