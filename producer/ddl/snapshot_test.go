@@ -13,9 +13,12 @@ import (
 	"github.com/auditfeed/auditfeed/internal/refusal"
 	"github.com/auditfeed/auditfeed/producer/ddl"
 	"github.com/auditfeed/auditfeed/schemas"
+	"github.com/auditfeed/auditfeed/testenv"
 	"github.com/auditfeed/auditfeed/testenv/memfeed"
 	"github.com/auditfeed/auditfeed/testenv/sourcetest"
 )
+
+func TestMain(m *testing.M) { testenv.Main(m) }
 
 var update = flag.Bool("update", false, "write the golden snapshot; only for a new version")
 
@@ -92,6 +95,21 @@ func TestOldDropsAreForgotten(t *testing.T) {
 	}
 	if plain := inflate(must(state.Snapshot())); bytes.Contains(plain, []byte("old")) || !bytes.Contains(plain, []byte("recent")) {
 		t.Errorf("the snapshot holds %q", plain)
+	}
+}
+
+// BenchmarkRestart times a restart through the Kafka checkpoint store, and the
+// scan after it, with 5,000 tables of 40 columns.
+func BenchmarkRestart(b *testing.B) {
+	w, state := wideCatalog(5000), ddl.NewState()
+	feed := newFeed(b, state)
+	poll(b, state, w, feed)
+	for b.Loop() {
+		must(0, state.Restore(sourcetest.ThroughKafka(b, must(state.Snapshot()))))
+		poll(b, state, w, feed)
+	}
+	if n := len(feed.Events()); n != 5000 {
+		b.Fatalf("%d events for 5,000 tables", n)
 	}
 }
 

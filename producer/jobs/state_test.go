@@ -13,9 +13,12 @@ import (
 	"github.com/auditfeed/auditfeed/producer"
 	"github.com/auditfeed/auditfeed/producer/jobs"
 	"github.com/auditfeed/auditfeed/schemas"
+	"github.com/auditfeed/auditfeed/testenv"
 	"github.com/auditfeed/auditfeed/testenv/memfeed"
 	"github.com/auditfeed/auditfeed/testenv/sourcetest"
 )
+
+func TestMain(m *testing.M) { testenv.Main(m) }
 
 var update = flag.Bool("update", false, "write the golden snapshot; only for a new version")
 
@@ -84,8 +87,9 @@ func (f *foldOnly) Append(_ context.Context, e *schemas.Event) error {
 	return nil
 }
 
-// weigh publishes n jobs, and returns the state's bytes a row.
-func weigh(t testing.TB, n int) (snapshot, heap float64) {
+// weigh publishes n jobs, restarts from what store gives back of the snapshot,
+// and returns the state's bytes a row.
+func weigh(t testing.TB, n int, store func([]byte) []byte) (snapshot, heap float64) {
 	w := &tables{frozen: true}
 	for i := range n {
 		w.jobs = append(w.jobs, fmt.Sprintf("00000000-0000-4000-8000-%012d,%d,Completed,1790000000,1790000090,90", i, i%200))
@@ -104,7 +108,7 @@ func weigh(t testing.TB, n int) (snapshot, heap float64) {
 
 	stored := must(out.state.Snapshot())
 	out.state = jobs.NewState()
-	must(0, out.state.Restore(stored))
+	must(0, out.state.Restore(store(stored)))
 	must(jobs.New(out.state, w, jobs.Options{Name: "wh"}).Poll(t.Context(), out))
 	if out.events != n {
 		t.Fatalf("%d events for %d rows and a restart", out.events, n)
@@ -113,7 +117,7 @@ func weigh(t testing.TB, n int) (snapshot, heap float64) {
 }
 
 func TestARowNeedsUnder32BytesOfState(t *testing.T) {
-	if snapshot, heap := weigh(t, 50_000); snapshot >= 32 || heap >= 32 {
+	if snapshot, heap := weigh(t, 50_000, bytes.Clone); snapshot >= 32 || heap >= 32 {
 		t.Errorf("a row takes %.1f bytes in the snapshot and %.1f in memory", snapshot, heap)
 	}
 }
@@ -121,7 +125,7 @@ func TestARowNeedsUnder32BytesOfState(t *testing.T) {
 func BenchmarkStateOfAMillionRows(b *testing.B) {
 	var snapshot, heap float64
 	for b.Loop() {
-		snapshot, heap = weigh(b, 1_000_000)
+		snapshot, heap = weigh(b, 1_000_000, func(snapshot []byte) []byte { return sourcetest.ThroughKafka(b, snapshot) })
 	}
 	b.ReportMetric(snapshot, "snapshot-B/row")
 	b.ReportMetric(heap, "heap-B/row")
