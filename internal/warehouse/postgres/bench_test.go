@@ -54,3 +54,30 @@ func BenchmarkProbeOf200TablesAfterAWrite(b *testing.B) {
 		check(b, err)
 	}
 }
+
+func BenchmarkCatalogOf5000Tables(b *testing.B) {
+	url := pg.URL(b)
+	columns := "c0 int"
+	for i := 1; i < 40; i++ {
+		columns += fmt.Sprintf(", c%d int", i)
+	}
+	var setUp []string
+	for i := range 5000 {
+		setUp = append(setUp, fmt.Sprintf("CREATE TABLE t%d (%s)", i, columns))
+	}
+	pg.Exec(b, url, setUp...)
+	w, conn := open(b, url, warehouse.Options{}), connect(b, url)
+	b.Run("information_schema", func(b *testing.B) {
+		for b.Loop() {
+			_, err := conn.PgConn().CopyTo(b.Context(), io.Discard, "COPY (SELECT * FROM information_schema.columns WHERE table_schema = 'public') TO STDOUT")
+			check(b, err)
+		}
+	})
+	b.Run("Catalog", func(b *testing.B) {
+		for b.Loop() {
+			if all, err := w.Catalog(b.Context(), source.Scope{}); len(all) != 5000 {
+				b.Fatalf("read %d tables: %v", len(all), err)
+			}
+		}
+	})
+}

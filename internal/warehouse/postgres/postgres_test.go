@@ -172,8 +172,10 @@ func TestAnOutageIsNoRefusal(t *testing.T) {
 	}
 	check(t, probe())
 	server.Stop()
-	if probe() == nil || probe() == nil {
-		t.Fatal("a stopped server answered")
+	for range 2 { // on the broken connection, then on a new one
+		if probe() == nil {
+			t.Fatal("a stopped server answered")
+		}
 	}
 	check(t, server.Restart())
 	testenv.Eventually(t, probe)
