@@ -13,10 +13,7 @@ import (
 func ThroughKafka(t testing.TB, snapshot []byte) []byte {
 	t.Helper()
 	const partSize = 512 << 10
-	log := kafka.Log{Client: broker.Client(t), Partition: kafka.Partition{Topic: broker.Feed() + ".checkpoints"}}
-	if _, err := log.Client.Ensure(t.Context(), kafka.Spec{Name: log.Partition.Topic, Partitions: 1, Compacted: true}); err != nil {
-		t.Fatal(err)
-	}
+	log := kafka.Log{Client: broker.Client(t), Spec: kafka.Spec{Name: broker.Feed() + ".checkpoints", Partitions: 1, Compacted: true}}
 	if err := checkpoint.NewKafka(log, partSize).Save(t.Context(), "state", snapshot); err != nil {
 		t.Fatal(err)
 	}
