@@ -66,18 +66,10 @@ func BenchmarkCatalogOf5000Tables(b *testing.B) {
 		setUp = append(setUp, fmt.Sprintf("CREATE TABLE t%d (%s)", i, columns))
 	}
 	pg.Exec(b, url, setUp...)
-	w, conn := open(b, url, warehouse.Options{}), connect(b, url)
-	b.Run("information_schema", func(b *testing.B) {
-		for b.Loop() {
-			_, err := conn.PgConn().CopyTo(b.Context(), io.Discard, "COPY (SELECT * FROM information_schema.columns WHERE table_schema = 'public') TO STDOUT")
-			check(b, err)
+	w := open(b, url, warehouse.Options{})
+	for b.Loop() {
+		if all, err := w.Catalog(b.Context(), source.Scope{}); len(all) != 5000 {
+			b.Fatalf("read %d tables: %v", len(all), err)
 		}
-	})
-	b.Run("Catalog", func(b *testing.B) {
-		for b.Loop() {
-			if all, err := w.Catalog(b.Context(), source.Scope{}); len(all) != 5000 {
-				b.Fatalf("read %d tables: %v", len(all), err)
-			}
-		}
-	})
+	}
 }
