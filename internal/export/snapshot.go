@@ -76,7 +76,7 @@ func noRoom(err error) error {
 	if err == nil {
 		return nil
 	}
-	return refusal.Setting(fmt.Errorf("make a temporary copy: %w", err), "set TMPDIR to a folder with room for the file, unpacked, and a third more")
+	return refusal.Setting(fmt.Errorf("make a temporary copy: %w", err), "set TMPDIR to a folder with room for three times the file, unpacked")
 }
 
 // store writes the rows that read gives to a new database.
