@@ -92,6 +92,7 @@ var sparkSettings = []string{
 	"spark.ui.enabled=false",
 	"spark.log.level=ERROR",
 	"spark.sql.catalogImplementation=in-memory",
+	"spark.sql.filesourceTableRelationCacheSize=0", // or one session would miss another's inserts
 	"spark.sql.shuffle.partitions=1",
 	"spark.default.parallelism=1",
 	"spark.sql.adaptive.enabled=false",
@@ -116,12 +117,14 @@ type spark struct {
 }
 
 func (s *spark) call(ctx context.Context, method string, request fields) (fields, error) {
-	if method == "OpenSession" {
+	switch method {
+	case "OpenSession":
 		translateSettings(request)
-	}
-	if statement, ok := request[fStatement].(string); ok && method == "ExecuteStatement" {
+	case "CloseSession":
+		return success(), nil // Spark would spend seconds starting a Hive metastore
+	case "ExecuteStatement":
 		// Spark has no catalog named system: ordinary tables stand in for its own.
-		request[fStatement] = strings.ReplaceAll(statement, "system.lakeflow.", "lakeflow.")
+		request[fStatement] = strings.ReplaceAll(request[fStatement].(string), "system.lakeflow.", "lakeflow.")
 	}
 	conn, err := s.connection()
 	if err != nil {

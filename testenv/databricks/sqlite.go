@@ -22,6 +22,9 @@ func SQLite(t testing.TB) Engine {
 	db.SetMaxOpenConns(1) // each connection would be another database
 	t.Cleanup(func() { db.Close() })
 	return Script(func(ctx context.Context, statement string) (Result, error) {
+		if strings.HasPrefix(statement, "DESCRIBE HISTORY") {
+			return Result{}, &SQLError{"DELTA_ONLY_OPERATION", "This is only supported for Delta tables.", "0AKDD"}
+		}
 		for _, r := range respellings {
 			if strings.Contains(statement, r.clue) {
 				statement = r.from.ReplaceAllString(statement, r.to)

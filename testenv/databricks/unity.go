@@ -4,7 +4,6 @@ import (
 	"net/http"
 	"slices"
 	"strconv"
-	"strings"
 )
 
 // Table is a table as Unity Catalog's listing spells it. One without a Name
@@ -41,17 +40,16 @@ func (w *Workspace) serveUnity(out http.ResponseWriter, r *http.Request) {
 	kind, q := r.PathValue("kind"), r.URL.Query()
 	var items []any
 	visible := kind == "catalogs"
-	for _, t := range w.config.Unity() {
-		inCatalog := strings.EqualFold(t.Catalog, q.Get("catalog_name"))
+	tables, catalog, schema := w.config.Unity(), q.Get("catalog_name"), q.Get("schema_name")
+	for i := range tables {
+		t := &tables[i]
+		inCatalog := t.Catalog == catalog
 		switch {
 		case kind == "catalogs":
 			items = appendName(items, t.Catalog)
 		case kind == "schemas" && inCatalog:
 			items, visible = appendName(items, t.Schema), true
-		case kind == "tables" && inCatalog && strings.EqualFold(t.Schema, q.Get("schema_name")):
-			if q.Get("omit_columns") == "true" {
-				t.Columns = nil
-			}
+		case kind == "tables" && inCatalog && t.Schema == schema:
 			if visible = true; t.Name != "" {
 				items = append(items, t)
 			}
@@ -68,6 +66,10 @@ func (w *Workspace) serveUnity(out http.ResponseWriter, r *http.Request) {
 	}
 	to := min(from+unityPage, len(items))
 	page := map[string]any{kind: items[min(from, to):to]}
+	for i := from; i < to && q.Get("omit_columns") == "true"; i++ {
+		bare := *items[i].(*Table)
+		bare.Columns, items[i] = nil, &bare
+	}
 	if to < len(items) {
 		page["next_page_token"] = strconv.Itoa(to)
 	}

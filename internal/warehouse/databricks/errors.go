@@ -19,7 +19,7 @@ import (
 const grantFix = "grant USE CATALOG, USE SCHEMA and SELECT on it to the user or service principal that auditfeed signs in as"
 
 var (
-	errorClass = regexp.MustCompile(`\[([A-Z][A-Z0-9_.]+)\]`)
+	errorClass = regexp.MustCompile(`(?:^|: )(\[[A-Z][A-Z0-9_.]+\]) `)
 	sqlState   = regexp.MustCompile(`SQLSTATE: (\w{5})`)
 )
 
@@ -84,9 +84,9 @@ func asStatementError(err error) (*statementError, bool) {
 	if failed.state == "" && neverRan {
 		return nil, false
 	}
-	class := errorClass.FindStringIndex(text)
-	if class == nil {
-		class = []int{0, 0}
+	class := []int{0, 0}
+	if m := errorClass.FindStringSubmatchIndex(text); m != nil {
+		class = m[2:]
 	}
 	if strings.HasPrefix(failed.state, "42") {
 		failed.text, _, _ = strings.Cut(text[class[0]:], "\n")

@@ -73,7 +73,7 @@ func (s *signIn) token(ctx context.Context, rejected string) (string, error) {
 func explainOAuth(err error) error {
 	answer, ok := errors.AsType[*oauth2.RetrieveError](err)
 	if !ok {
-		return fmt.Errorf("get an OAuth token: %w", err)
+		return fmt.Errorf("get an OAuth token: %w", refuseUntrusted(err))
 	}
 	err = fmt.Errorf("get an OAuth token: %s", strings.TrimSpace(answer.Response.Status+" "+answer.ErrorCode))
 	if passing(answer.Response.StatusCode) {

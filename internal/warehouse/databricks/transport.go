@@ -2,6 +2,7 @@ package databricks
 
 import (
 	"cmp"
+	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -97,7 +98,7 @@ func (t *transport) send(r *http.Request, token string) (response *http.Response
 		r.Header.Set("X-Databricks-Org-Id", t.settings.route)
 	}
 	if response, err = t.base.RoundTrip(r); err != nil || response.StatusCode == http.StatusOK {
-		return response, err
+		return response, refuseUntrusted(err)
 	}
 	defer response.Body.Close()
 	var body struct{ Message string }
@@ -105,4 +106,11 @@ func (t *transport) send(r *http.Request, token string) (response *http.Response
 	h := response.Header
 	text := cmp.Or(body.Message, h.Get("X-Databricks-Reason-Phrase"), h.Get("X-Thriftserver-Error-Message"))
 	return nil, &statusError{response.StatusCode, strings.ReplaceAll(text, token, "[hidden]"), h.Get("Retry-After")}
+}
+
+func refuseUntrusted(err error) error {
+	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		return refusal.Setting(err, "check the host; to trust a proxy's own authority, name its certificate in SSL_CERT_FILE")
+	}
+	return err
 }
