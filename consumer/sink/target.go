@@ -132,7 +132,8 @@ func (t *target) finish() error {
 	if t.err != nil {
 		return t.err
 	}
-	for _, name := range slices.Sorted(maps.Keys(t.query)) {
+	if len(t.query) > 0 {
+		name := slices.Min(slices.Collect(maps.Keys(t.query)))
 		cause := fmt.Errorf("the URL has an unknown parameter, %q", name)
 		if t.query.Get(name) == "" { // it may be a token that lost its name
 			cause = errors.New("the URL has an unknown parameter without a value")
