@@ -99,8 +99,8 @@ func (l listing) names() []string {
 
 // request is a pattern of a scope, or the URL's own names where it has none.
 type request struct {
-	text               string
-	plain              bool // it has no wildcards
+	pattern, text      string // the pattern is empty for the URL's names
+	plain              bool   // it has no wildcards
 	databases, schemas picker
 }
 
@@ -109,10 +109,10 @@ type picker func(names []string) []string
 
 func (w *Warehouse) requests(scope source.Scope) (all []request) {
 	if len(scope.Schemas) == 0 {
-		return []request{{w.database + "." + w.schema, true, named(w.database), named(w.schema)}}
+		return []request{{"", w.database + "." + w.schema, true, named(w.database), named(w.schema)}}
 	}
 	for i, p := range warehouse.ParseScope(scope, "") {
-		r := request{scope.Schemas[i], !warehouse.HasWildcard(p.Database + p.Schema), keeping(p.MatchDatabase), nil}
+		r := request{scope.Schemas[i], scope.Schemas[i], !warehouse.HasWildcard(p.Database + p.Schema), keeping(p.MatchDatabase), nil}
 		if p.Database == "" {
 			r.databases = named(w.database)
 		}
@@ -149,12 +149,12 @@ func (w *Warehouse) list(ctx context.Context, scope source.Scope, strict bool) (
 // tables, which makes an idle poll one statement.
 func (w *Warehouse) listRequest(ctx context.Context, r request) ([]listing, error) {
 	hasTables := func(l listing) bool { return len(l.tables) > 0 }
-	if known, ok := w.spelt.Load(r.text); ok {
+	if known, ok := w.spelt.Load(r.pattern); ok {
 		found, err := w.listSchemas(ctx, known.([]schema))
 		if err != nil || slices.ContainsFunc(found, hasTables) {
 			return found, err
 		}
-		w.spelt.Delete(r.text)
+		w.spelt.Delete(r.pattern)
 	}
 	schemas, err := w.findSchemas(ctx, r)
 	if err != nil {
@@ -162,7 +162,7 @@ func (w *Warehouse) listRequest(ctx context.Context, r request) ([]listing, erro
 	}
 	found, err := w.listSchemas(ctx, schemas)
 	if r.plain && slices.ContainsFunc(found, hasTables) {
-		w.spelt.Store(r.text, schemas)
+		w.spelt.Store(r.pattern, schemas)
 	}
 	return found, err
 }
