@@ -42,8 +42,10 @@ type column struct {
 	fallback, comment        string
 }
 
+var shownTypes = map[string]string{"NUMBER": "FIXED", "FLOAT": "REAL"}
+
 func (c column) shownType() string {
-	return cmp.Or(map[string]string{"NUMBER": "FIXED", "FLOAT": "REAL"}[c.typ], c.typ)
+	return cmp.Or(shownTypes[c.typ], c.typ)
 }
 
 func notFound(kind, path string) *Error {

@@ -133,7 +133,10 @@ func wireText(v any, c column) string {
 		}
 		return strconv.FormatInt(v, 10)
 	}
-	text := fmt.Sprint(v)
+	text, ok := v.(string)
+	if !ok {
+		return fmt.Sprint(v)
+	}
 	if c.typ != "DATE" && !strings.HasPrefix(c.typ, "TIMESTAMP") {
 		return text
 	}

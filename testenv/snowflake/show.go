@@ -2,7 +2,6 @@ package snowflake
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
@@ -113,18 +112,18 @@ func (s schema) showColumns(tables []string) *result {
 			if len(res.rows) == showLimit {
 				return res
 			}
-			described := map[string]any{"type": c.shownType(), "nullable": !c.notNull}
+			var figures string
 			switch {
 			case c.length > 0:
-				described["length"] = c.length
+				figures = `,"length":` + strconv.Itoa(c.length)
 			case c.typ == "NUMBER":
-				described["precision"], described["scale"] = c.precision, c.scale
+				figures = `,"precision":` + strconv.Itoa(c.precision) + `,"scale":` + strconv.Itoa(c.scale)
 			case strings.HasPrefix(c.typ, "TIME"):
-				described["precision"], described["scale"] = 0, 9
+				figures = `,"precision":0,"scale":9`
 			}
-			typ, _ := json.Marshal(described) // plain values cannot fail
+			typ := `{"type":"` + c.shownType() + `"` + figures + "}"
 			nullable := map[bool]string{false: "true", true: "NOT_NULL"}[c.notNull]
-			res.rows = append(res.rows, []any{name, c.name, string(typ), nullable, c.fallback, c.comment})
+			res.rows = append(res.rows, []any{name, c.name, typ, nullable, c.fallback, c.comment})
 		}
 	}
 	return res

@@ -103,7 +103,7 @@ func TestAChangePastTheLimitOfShowColumnsIsNoticedWithinMaxDelay(t *testing.T) {
 	}
 }
 
-const everyKindOfColumn = `(n NUMBER(10,2) NOT NULL, s VARCHAR(20) DEFAULT 'x', f FLOAT, b BINARY, at TIMESTAMP_TZ, v VARIANT, ok BOOLEAN COMMENT 'it''s so')`
+const everyKindOfColumn = `(n NUMBER(10,2) NOT NULL, s VARCHAR(20) DEFAULT 'x', f FLOAT, b BINARY, ts TIMESTAMP_TZ, v VARIANT, ok BOOLEAN COMMENT 'it''s so')`
 
 func TestOutgrowingShowColumnsInventsNoChange(t *testing.T) {
 	t.Parallel()
@@ -124,7 +124,7 @@ func TestOutgrowingShowColumnsInventsNoChange(t *testing.T) {
 		{ColumnName: "S", DataType: "TEXT", Nullable: new(true), MaxLength: new(int64(20)), ColumnDefault: new("'x'")},
 		{ColumnName: "F", DataType: "FLOAT", Nullable: new(true)},
 		{ColumnName: "B", DataType: "BINARY", Nullable: new(true)},
-		{ColumnName: "AT", DataType: "TIMESTAMP_TZ", Nullable: new(true)},
+		{ColumnName: "TS", DataType: "TIMESTAMP_TZ", Nullable: new(true)},
 		{ColumnName: "V", DataType: "VARIANT", Nullable: new(true)},
 		{ColumnName: "OK", DataType: "BOOLEAN", Nullable: new(true), ColumnComment: new("it's so")},
 	}; !reflect.DeepEqual(got, want) {

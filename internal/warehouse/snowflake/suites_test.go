@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/auditfeed/auditfeed/internal/warehouse"
@@ -63,6 +64,7 @@ func TestConformanceOnFakesnow(t *testing.T) {
 	h.Series = func(n int) string {
 		return fmt.Sprintf("SELECT ROW_NUMBER() OVER (ORDER BY 1) - 1 AS i FROM TABLE(GENERATOR(ROWCOUNT => %d))", n)
 	}
+	h.OddName = strings.ReplaceAll(h.OddName, "'", "")      // with which it cannot create a table
 	h.BlindProbe, h.Slow, h.LargeRead = true, true, 120_000 // it lists every table as empty
 	warehousetest.Run(t, h)
 }
