@@ -76,7 +76,7 @@ func (a *Admin) run(statement string) ([]fields, error) {
 
 const name = "`?([^` .]+)`?"
 
-var ddl = regexp.MustCompile(`^(CREATE|ALTER|DROP) (SCHEMA|TABLE|VIEW) (?:` + "`?" + SparkCatalog + "`?" + `\.)?` + name + `(?:\.` + name + `)?`)
+var ddl = regexp.MustCompile(`^(CREATE|ALTER|DROP) (SCHEMA|TABLE|VIEW) (?:` + "`?(?:system|" + SparkCatalog + ")`?" + `\.)?` + name + `(?:\.` + name + `)?`)
 
 // Exec runs a statement. DDL must name a table with its schema.
 func (a *Admin) Exec(statement string) error {

@@ -2,6 +2,7 @@ package databricks
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
 	"slices"
@@ -145,6 +146,33 @@ func TestWhereTheAPIIsForbiddenInformationSchemaIsRead(t *testing.T) {
 
 	s.spoilOnce("HISTORY", standin.Fault{Fail: "[DELTA_ONLY_OPERATION] Only supported for Delta tables.", SQLState: "0AKDD"})
 	wantLines(t, alterations(t, w, source.Table{Database: views.Database, Schema: "sales", Name: "a"}, time.Time{}), "ann[]?")
+}
+
+func TestATableThatAReadMissesLeavesTheNextProbe(t *testing.T) {
+	s := newSite(t, standin.SQLite(t), withoutUnity)
+	w := s.open(warehouse.Options{})
+	_, err := w.RunsToken(t.Context()) // begins the one round of this test
+	check(t, err)
+	tables := []source.Table{s.newWAL(0, 1), s.newWAL(1, 1)}
+	probed := func(want int) {
+		t.Helper()
+		if stamps, err := w.Probe(t.Context(), source.Scope{}); len(stamps) != want || err != nil {
+			t.Errorf("got %v and %v, want %d tables", stamps, err, want)
+		}
+	}
+	s.advance(time.Second)
+	probed(2)
+	for i, read := range []func() error{
+		func() error { _, err := w.Tally(t.Context(), tables[:1]); return err },
+		func() error { _, err := countRows(t, w, tables[1]); return err },
+	} {
+		s.exec("DROP TABLE %s", dialect.Name(tables[i]))
+		probed(2 - i) // the round's listing
+		if err := read(); !errors.Is(err, warehouse.ErrNoTable) {
+			t.Errorf("a dropped table gave %v", err)
+		}
+		probed(1 - i)
+	}
 }
 
 func TestAReplacedTableIsReadByItsNewTypes(t *testing.T) {

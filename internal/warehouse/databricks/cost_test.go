@@ -104,10 +104,14 @@ func settled(t *testing.T, tables int, adjust ...func(*standin.Config)) (*site, 
 }
 
 func TestAnIdleHourCostsOneRound(t *testing.T) {
-	for _, c := range []struct{ tables, statements int }{{1, 1}, {2000, 20}} {
+	for _, c := range []struct {
+		tables, statements int
+		poll               time.Duration // longer only to keep the test quick
+	}{{1, 1, walPoll}, {2000, 20, 4 * time.Minute}} {
 		t.Run(fmt.Sprint(c.tables, " input tables"), func(t *testing.T) {
 			s, f := settled(t, c.tables)
-			before, sent, calls := s.Usage(), len(s.Statements()), len(s.Requests())
+			f.every = c.poll
+			before, sent := s.Usage(), len(s.Statements())
 			if asleep := s.runUntil(func() bool { return len(s.Statements()) > sent }, f); asleep < defaultMaxDelay-autoStop-2*walPoll {
 				t.Errorf("the warehouse was left stopped for only %v", asleep)
 			}
@@ -117,7 +121,6 @@ func TestAnIdleHourCostsOneRound(t *testing.T) {
 			if sent = len(s.Statements()) - sent; after != want || sent != c.statements {
 				t.Errorf("got %d statements and %+v, want %d and %+v", sent, after, c.statements, want)
 			}
-			t.Logf("%d statements and %d requests in 110 minutes", sent, len(s.Requests())-calls)
 		})
 	}
 }

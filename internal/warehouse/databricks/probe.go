@@ -2,6 +2,7 @@ package databricks
 
 import (
 	"context"
+	"errors"
 	"strings"
 	"time"
 
@@ -69,6 +70,30 @@ func (w *Warehouse) list(ctx context.Context, scope source.Scope, round string) 
 	defer w.mu.Unlock()
 	w.listings[key] = fresh
 	return fresh.tables, nil
+}
+
+// Tally implements warehouse.Warehouse.
+func (w *Warehouse) Tally(ctx context.Context, tables []source.Table) ([]source.Tally, error) {
+	tallies, err := w.Reader.Tally(ctx, tables)
+	return tallies, w.relistIfGone(err)
+}
+
+// Rows implements warehouse.Warehouse.
+func (w *Warehouse) Rows(ctx context.Context, table source.Table, each func(source.Row) error) error {
+	return w.relistIfGone(w.Reader.Rows(ctx, table, each))
+}
+
+// relistIfGone returns err. If that is about a table that has gone, the next
+// Probe lists anew, or its caller would try the table for the rest of the round.
+func (w *Warehouse) relistIfGone(err error) error {
+	if errors.Is(err, warehouse.ErrNoTable) {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		for key, l := range w.listings {
+			w.listings[key] = listing{tables: l.tables}
+		}
+	}
+	return err
 }
 
 // forgetAltered keeps the Reader from reading a table by its former types.
