@@ -37,7 +37,7 @@ func (p *poller) run(ctx context.Context) error {
 		began := time.Now()
 		report, err := p.poll(ctx)
 		if ctx.Err() != nil || p.session.Err() != nil {
-			return errors.Join(context.Cause(ctx), err)
+			return cmp.Or(p.session.Err(), context.Cause(ctx))
 		}
 		if err := p.tell(ctx, report, err); err != nil {
 			return err

@@ -11,9 +11,10 @@ import (
 )
 
 // An exchange sends one request over kafka-go's connections, but leaves the
-// response's bytes alone. Two requests need that. kafka-go answers Metadata
-// from a cache; and its Fetch drops a batch that it cannot parse without saying
-// so, and copies every record several times.
+// response's bytes alone. Three requests need that. kafka-go answers Metadata
+// from a cache. Its Fetch drops a batch that it cannot parse without saying so,
+// and copies every record several times. Its Heartbeat response has two fields
+// the wrong way round, so it never shows an error.
 //
 // The request's version must be one without tagged fields.
 type exchange struct {
@@ -21,12 +22,28 @@ type exchange struct {
 	// topic and partition route the request to a leader, if topic is set.
 	topic     string
 	partition int
+	// group routes it to a coordinator.
+	group string
 }
+
+// kafka-go routes a message by the methods that it has.
+type (
+	toLeader      struct{ *exchange }
+	toCoordinator struct{ *exchange }
+)
+
+func (x toCoordinator) Group() string { return x.group }
 
 const maxResponse = 256 << 20
 
 func (c *Client) exchange(ctx context.Context, x exchange) (kmsg.Response, error) {
-	reply, err := c.transport.RoundTrip(ctx, c.api.Addr, &x)
+	var message protocol.Message = &x
+	if x.topic != "" {
+		message = toLeader{&x}
+	} else if x.group != "" {
+		message = toCoordinator{&x}
+	}
+	reply, err := c.transport.RoundTrip(ctx, c.api.Addr, message)
 	if err != nil {
 		return nil, err
 	}
@@ -40,10 +57,7 @@ func (x *exchange) ApiKey() protocol.ApiKey { return protocol.ApiKey(x.request.K
 
 func (x *exchange) Required(map[protocol.ApiKey]int16) bool { return true }
 
-func (x *exchange) Broker(cluster protocol.Cluster) (protocol.Broker, error) {
-	if x.topic == "" {
-		return protocol.Broker{ID: -1}, nil
-	}
+func (x toLeader) Broker(cluster protocol.Cluster) (protocol.Broker, error) {
 	p, known := cluster.Topics[x.topic].Partitions[int32(x.partition)]
 	leader, alive := cluster.Brokers[p.Leader]
 	if !known || !alive {

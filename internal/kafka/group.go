@@ -9,6 +9,7 @@ import (
 
 	kafkago "github.com/segmentio/kafka-go"
 	"github.com/segmentio/kafka-go/protocol/describegroups"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/auditfeed/auditfeed/internal/retry"
 )
@@ -148,11 +149,12 @@ func (g *Group) Stay(ctx context.Context) error {
 		}
 		// A short timeout, or one dead coordinator would use up the session.
 		err := g.client.doWithin(ctx, "stay in group "+g.id, g.client.cfg.RetryFor, g.session/2, func(ctx context.Context) error {
-			r, err := g.client.api.Heartbeat(ctx, &kafkago.HeartbeatRequest{GroupID: g.id, MemberID: g.member, GenerationID: int32(g.generation)})
+			beat := &kmsg.HeartbeatRequest{Version: 2, Group: g.id, MemberID: g.member, Generation: int32(g.generation)}
+			reply, err := g.client.exchange(ctx, exchange{request: beat, group: g.id})
 			if err != nil {
 				return err
 			}
-			return ended(r.Error)
+			return ended(codeError(reply.(*kmsg.HeartbeatResponse).ErrorCode))
 		})
 		if err != nil {
 			return err
