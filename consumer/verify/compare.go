@@ -1,0 +1,238 @@
+package verify
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/auditfeed/auditfeed/internal/refusal"
+	"github.com/auditfeed/auditfeed/source"
+)
+
+// WAL reads a warehouse's WAL tables, and only reads.
+type WAL interface {
+	// Probe lists the tables in scope.
+	Probe(ctx context.Context, scope source.Scope) ([]source.Stamp, error)
+	// Tally returns the figures of every Part of the tables.
+	Tally(ctx context.Context, tables []source.Table) ([]source.Tally, error)
+	// Entries streams the rows in spans, those of one DSID together and in order of
+	// edit number. It may end early without an error: the caller counts.
+	Entries(ctx context.Context, spans []source.Span, each func(*source.Entry) error) error
+}
+
+// Source is a warehouse that the feed was published from.
+type Source struct {
+	// Name is the source_name of its events.
+	Name string
+	WAL  WAL
+	// Tables selects the WAL tables. Without a Match, that is all in its Schemas.
+	Tables source.Scope
+	// Partial is for an export, where a row's absence says nothing.
+	Partial bool
+}
+
+// Comparison counts a table's edit numbers in the WAL, and those that differ from
+// the feed's. Rows = Table.Edits + Unpublished + Newer + Trimmed - Deleted - Absent.
+type Comparison struct {
+	Rows int64 `json:"rows"`
+	// Unpublished rows were passed over. Newer ones come after the feed's last edit.
+	Unpublished int64 `json:"unpublished"`
+	Newer       int64 `json:"newer"`
+	// Trimmed rows would be in history that retention has removed.
+	Trimmed int64 `json:"trimmed"`
+	Changed int64 `json:"changed"`
+	Deleted int64 `json:"deleted"`
+	// Absent is Deleted for a Partial source.
+	Absent int64 `json:"absent"`
+	// Uncompared rows are in both, but the feed's digest needs another masking key.
+	Uncompared int64 `json:"uncompared"`
+}
+
+// A match is one table on its way through the WAL.
+type match struct {
+	*table
+	partial                     bool // every source that has it is
+	unpublished, newer, trimmed numbers
+	rivals                      numbers // published numbers that have a different row too
+}
+
+type comparer struct {
+	*check
+	tables       map[string]*table
+	mayBeTrimmed func(key string) bool
+	matches      map[string]*match
+}
+
+func (c *check) compare(ctx context.Context, tables map[string]*table, mayBeTrimmed func(string) bool) error {
+	names := map[string]bool{}
+	for _, t := range tables {
+		slices.SortFunc(t.rows, func(a, b row) int { return cmp.Compare(a.num, b.num) })
+		if len(t.rows) > 0 {
+			names[t.source] = true
+		}
+	}
+	x := &comparer{c, tables, mayBeTrimmed, map[string]*match{}}
+	for _, s := range c.Sources {
+		// Reading again only adds to sets, so a read that fails need not be undone.
+		const attempts = 3
+		err := x.scan(ctx, s)
+		for i := 1; i < attempts && err != nil && !refusal.Is(err) && ctx.Err() == nil; i++ {
+			err = x.scan(ctx, s)
+		}
+		if err != nil {
+			return fmt.Errorf("read the WAL of source %s: %w", s.Name, err)
+		}
+		for dsID, t := range tables {
+			// One source for a feed of one is that source, whatever it is called here.
+			if t.source == s.Name || len(names) == 1 && len(c.Sources) == 1 {
+				x.match(dsID, s)
+			}
+		}
+	}
+	for _, dsID := range slices.Sorted(maps.Keys(tables)) {
+		if m := x.matches[dsID]; m != nil {
+			x.report(m)
+		} else {
+			c.found.notes.add(Finding{Kind: Unchecked, DSID: dsID, Detail: fmt.Sprintf("it comes from source %.80q, which was not given", tables[dsID].source)})
+		}
+	}
+	return nil
+}
+
+func (x *comparer) match(dsID string, s Source) *match {
+	if x.tables[dsID] == nil {
+		x.tables[dsID] = newTable(dsID)
+		x.tables[dsID].trimmed = x.mayBeTrimmed(dsID)
+	}
+	if x.matches[dsID] == nil {
+		x.matches[dsID] = &match{table: x.tables[dsID], partial: true}
+	}
+	m := x.matches[dsID]
+	m.partial = m.partial && s.Partial
+	return m
+}
+
+func (x *comparer) scan(ctx context.Context, s Source) error {
+	if s.Tables.Match == nil {
+		s.Tables.Match = source.IsWAL
+	}
+	stamps, err := s.WAL.Probe(ctx, s.Tables)
+	if err != nil {
+		return err
+	}
+	var tables []source.Table
+	for _, stamp := range stamps {
+		tables = append(tables, stamp.Table)
+	}
+	if len(tables) == 0 {
+		x.found.notes.add(Finding{Kind: Unchecked, Detail: "source " + s.Name + " shows no WAL tables; check its schema and grants"})
+		return nil
+	}
+	tallies, err := s.WAL.Tally(ctx, tables)
+	if err != nil {
+		return err
+	}
+	var spans []source.Span
+	var strays int64
+	due := map[string]int64{}
+	for _, t := range tallies {
+		if t.DSID == "" {
+			strays += t.Count
+		} else if x.Scope.has(t.DSID) {
+			spans = append(spans, source.Span{Part: t.Part, First: t.Min, Last: t.Max})
+			due[t.DSID] += t.Count
+		}
+	}
+	var m *match
+	err = s.WAL.Entries(ctx, spans, func(e *source.Entry) error {
+		if m == nil || m.DSID != e.DSID {
+			m = x.match(e.DSID, s)
+		}
+		due[e.DSID]--
+		x.entry(m, e)
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	for _, n := range due {
+		if n > 0 { // and they would look deleted
+			return errors.New("it gave fewer rows than it counted")
+		}
+	}
+	if strays > 0 {
+		x.found.notes.add(Finding{Kind: Unchecked, Detail: fmt.Sprintf("source %s has %s with no usable ds_id or edit_num", s.Name, plural(strays, "row"))})
+	}
+	return nil
+}
+
+func (x *comparer) entry(m *match, e *source.Entry) {
+	i, published := slices.BinarySearchFunc(m.rows, e.EditNum, func(r row, n int64) int { return cmp.Compare(r.num, n) })
+	switch {
+	case published:
+		r, digest := &m.rows[i], e.Digest()
+		r.flags |= rowSeen
+		if r.digest == shorten([]byte(digest)) || x.maskKey != nil && r.digest == shorten([]byte(x.maskKey.SourceDigest(digest))) {
+			r.flags |= rowMatched
+		} else if r.flags&rowBlind == 0 && (r.flags&rowInPeriod != 0 || x.Scope.holds(e.At)) {
+			m.rivals.add(e.EditNum)
+		}
+	case !x.Scope.holds(e.At):
+	case m.table.trimmed || e.EditNum < m.floor:
+		m.trimmed.add(e.EditNum)
+	case i == len(m.rows):
+		m.newer.add(e.EditNum)
+	default:
+		m.unpublished.add(e.EditNum)
+	}
+}
+
+func (x *comparer) report(m *match) {
+	var changed, gone, blind, second numbers
+	for _, r := range m.rows {
+		switch rival := m.rivals.has(r.num); {
+		case rival && r.flags&rowMatched == 0:
+			changed.add(r.num)
+		case rival && !m.conflicts.has(r.num) && !m.table.trimmed && r.num >= m.floor:
+			second.add(r.num)
+		case r.flags&rowInPeriod == 0:
+		case r.flags&rowSeen == 0:
+			gone.add(r.num)
+		case r.flags&rowBlind != 0:
+			blind.add(r.num)
+		}
+	}
+	violations, notes := &x.found.violations, &x.found.notes
+	m.tell(violations, RowsUnpublished, &second, "with the number of another that was published, and no conflict notice")
+	c := &Comparison{
+		Changed:     m.tell(violations, RowsChanged, &changed, "changed in the WAL since being published"),
+		Unpublished: m.tell(violations, RowsUnpublished, &m.unpublished, "in the WAL and not in the feed, which has later edits"),
+		Newer:       m.tell(notes, RowsNewer, &m.newer, "in the WAL after the feed's last edit"),
+		Trimmed:     m.tell(notes, Trimmed, &m.trimmed, "in the WAL, where the feed's history is trimmed"),
+		Uncompared:  m.tell(notes, Unchecked, &blind, "in both, and not compared for want of the masking key"),
+	}
+	if m.partial {
+		c.Absent = m.tell(notes, Unchecked, &gone, "published, and not in the export")
+	} else {
+		c.Deleted = m.tell(violations, RowsDeleted, &gone, "published, and no longer in the WAL")
+	}
+	c.Rows = m.Edits + c.Unpublished + c.Newer + c.Trimmed - gone.count()
+	m.WAL = c
+}
+
+// tell adds a finding about some rows, if there are any, and returns how many.
+func (m *match) tell(to *list, kind string, rows *numbers, what string) int64 {
+	const shown = 20
+	n := rows.count()
+	if n > 0 {
+		edits, whole := rows.ranges(shown)
+		if !whole {
+			what += "; only the first are listed"
+		}
+		to.add(Finding{Kind: kind, DSID: m.DSID, Edits: edits, Detail: plural(n, "row") + " " + what})
+	}
+	return n
+}

@@ -1,0 +1,170 @@
+package verify
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/auditfeed/auditfeed/internal/inert"
+	"github.com/auditfeed/auditfeed/schemas"
+)
+
+// Result is what a Check found. It is stable as JSON.
+type Result struct {
+	// OK means that there are no Violations.
+	OK        bool      `json:"ok"`
+	Feed      string    `json:"feed"`
+	CheckedAt time.Time `json:"checked_at"`
+
+	Violations []Finding `json:"violations"`
+	// Notes are what an auditor should know, and an honest feed can have.
+	Notes []Finding `json:"notes"`
+	// Omitted counts the findings that are left out of those lists for length.
+	Omitted int `json:"omitted"`
+
+	Topics []Topic `json:"topics"`
+	Keys   []Key   `json:"keys"`
+
+	Scope Scope `json:"scope,omitzero"`
+	// Compared is true if there were Sources.
+	Compared bool    `json:"compared"`
+	Tables   []Table `json:"tables"`
+
+	// Receipt has the last batch that passed in each partition.
+	Receipt *Receipt `json:"receipt"`
+}
+
+// Topic counts what passed in one topic. Events leaves out heartbeats.
+type Topic struct {
+	Name       string `json:"topic"`
+	Partitions int    `json:"partitions"`
+	Events     int64  `json:"events"`
+	Batches    int64  `json:"batches"`
+}
+
+// Key is one that batches name as their signer.
+type Key struct {
+	// ID is the key's fingerprint.
+	ID      string `json:"id"`
+	Batches int64  `json:"batches"`
+	// Given is true if the public key was, and so the signatures were checked.
+	Given bool `json:"given"`
+}
+
+// The kinds of violation. Callers must expect more.
+const (
+	Changed    = "changed"     // records do not match their seal or its signature
+	Removed    = "removed"     // records or batches are missing from a chain
+	Inserted   = "inserted"    // records are under no seal of this partition
+	Reordered  = "reordered"   // a batch comes after a later one
+	Repeated   = "repeated"    // a batch or an edit comes twice
+	Unsigned   = "unsigned"    // no given key vouches for them; a note where that was allowed
+	UnknownKey = "unknown_key" // they are signed by a key that was not given
+	Sequence   = "sequence"    // seq does not follow the key's last
+	Misplaced  = "misplaced"   // the key, partition or header does not fit the event
+	Unreadable = "unreadable"  // a sealed record is not an event
+	Missing    = "missing"     // a partition or topic is gone or empty
+	Cut        = "cut"         // a chain ends before it is known to have
+	Rewritten  = "rewritten"   // a chain is not the one that was seen before
+	Archive    = "archive"     // a file of the archive is missing or altered
+
+	RowsUnpublished = "rows_unpublished" // the WAL has rows that the feed passed over
+	RowsChanged     = "rows_changed"     // published rows are different in the WAL
+	RowsDeleted     = "rows_deleted"     // published rows are gone from the WAL
+)
+
+// The kinds of note, beside the types of the feed's own notices, such as gap and reset.
+const (
+	Trimmed    = "trimmed"    // retention has removed history
+	Unchecked  = "unchecked"  // something could not be checked or compared
+	Checkpoint = "checkpoint" // there is no checkpoint to check against
+	RowsNewer  = "rows_newer" // the WAL has rows after the feed's last edit
+)
+
+// Finding is one violation or note.
+type Finding struct {
+	Kind  string `json:"kind"`
+	Topic string `json:"topic,omitempty"`
+	// Offsets is nil if the finding is about no one partition.
+	*Offsets
+	DSID string `json:"ds_id,omitempty"`
+	// Edits are the first runs of edit numbers that it is about.
+	Edits  []schemas.EditRange `json:"edits,omitempty"`
+	Detail string              `json:"detail"`
+}
+
+// Offsets are some records of a partition, both ends included.
+type Offsets struct {
+	Partition int   `json:"partition"`
+	First     int64 `json:"first_offset"`
+	Last      int64 `json:"last_offset"`
+}
+
+// String returns one line that is safe to print.
+func (f Finding) String() string {
+	text := f.Kind + ": "
+	if f.Topic != "" {
+		text += f.Topic
+		switch o := f.Offsets; {
+		case o == nil:
+		case o.First == o.Last:
+			text += fmt.Sprintf(" partition %d offset %d", o.Partition, o.First)
+		default:
+			text += fmt.Sprintf(" partition %d offsets %d to %d", o.Partition, o.First, o.Last)
+		}
+		text += ": "
+	}
+	if f.DSID != "" {
+		text += "table " + inert.Clip(f.DSID, 80)
+		if len(f.Edits) > 0 {
+			text += " edits " + formatRanges(f.Edits)
+		}
+		text += ": "
+	}
+	return inert.Terminal(text + f.Detail)
+}
+
+func formatRanges(ranges []schemas.EditRange) (text string) {
+	for i, r := range ranges {
+		if i > 0 {
+			text += ", "
+		}
+		if text += fmt.Sprint(r.FirstEditNum); r.LastEditNum != r.FirstEditNum {
+			text += fmt.Sprint(" to ", r.LastEditNum)
+		}
+	}
+	return text
+}
+
+type findings struct{ violations, notes list }
+
+// A list keeps a feed that is wrong throughout from filling memory.
+type list struct {
+	kept    []Finding
+	omitted int
+}
+
+const maxFindings = 1000
+
+// add extends the last finding instead, if f says the same of the next offsets.
+func (l *list) add(f Finding) {
+	if last := l.last(); last != nil && last.Offsets != nil && f.Offsets != nil && last.Last+1 == f.First &&
+		last.Partition == f.Partition && last.Topic == f.Topic && last.Kind == f.Kind && last.Detail == f.Detail && f.DSID == "" {
+		last.Last = f.Last
+	} else if len(l.kept) < maxFindings {
+		l.kept = append(l.kept, f)
+	} else {
+		l.omitted++
+	}
+}
+
+func (l *list) last() *Finding {
+	if len(l.kept) == 0 {
+		return nil
+	}
+	return &l.kept[len(l.kept)-1]
+}
+
+func (r *Result) take(f *findings) {
+	r.Violations, r.Notes = append(r.Violations, f.violations.kept...), append(r.Notes, f.notes.kept...)
+	r.Omitted += f.violations.omitted + f.notes.omitted
+}

@@ -1,0 +1,75 @@
+package verify
+
+import (
+	"fmt"
+	"strings"
+)
+
+// shownNotes is how many notes of one kind Text lists.
+const shownNotes = 20
+
+// Text returns the result for a terminal: the figures, the findings, the receipt,
+// and last the verdict.
+func (r *Result) Text() string {
+	var b strings.Builder
+	for _, t := range r.Topics {
+		if t.Partitions > 0 {
+			fmt.Fprintf(&b, "%s: %s under %s in %s\n", t.Name, plural(t.Events, "event"), plural(t.Batches, "seal"), plural(int64(t.Partitions), "partition"))
+		}
+	}
+	for _, k := range r.Keys {
+		fmt.Fprintf(&b, "key %s: %s\n", k.ID, k.summary())
+	}
+	if r.Compared {
+		var rows, edits, tables int64
+		for _, t := range r.Tables {
+			if t.WAL != nil {
+				rows, edits, tables = rows+t.WAL.Rows, edits+t.Edits, tables+1
+			}
+		}
+		fmt.Fprintf(&b, "WAL: %s against %s in the feed, over %s\n", plural(rows, "row"), plural(edits, "edit"), plural(tables, "input table"))
+	}
+	if len(r.Notes)+len(r.Violations) > 0 {
+		b.WriteString("\n")
+	}
+	shown, hidden := map[string]int{}, 0
+	for _, f := range r.Notes {
+		if shown[f.Kind]++; shown[f.Kind] > shownNotes {
+			hidden++
+		} else {
+			fmt.Fprintf(&b, "note %s\n", f)
+		}
+	}
+	if hidden > 0 {
+		fmt.Fprintf(&b, "and %d more notes, which --json lists\n", hidden)
+	}
+	for _, f := range r.Violations {
+		fmt.Fprintf(&b, "VIOLATION %s\n", f)
+	}
+	if r.Omitted > 0 {
+		fmt.Fprintf(&b, "and %d more findings, too many to keep\n", r.Omitted)
+	}
+	fmt.Fprintf(&b, "\n%s\n%s\n", r.Receipt, r.verdict())
+	return b.String()
+}
+
+func (k Key) summary() string {
+	if k.Given {
+		return plural(k.Batches, "signature") + " checked"
+	}
+	return plural(k.Batches, "signature") + " not checked, as the public key was not given"
+}
+
+func (r *Result) verdict() string {
+	if r.OK {
+		return "OK: no violations"
+	}
+	return "FAILED: " + plural(int64(len(r.Violations)), "violation")
+}
+
+func plural(n int64, thing string) string {
+	if n == 1 {
+		return "1 " + thing
+	}
+	return fmt.Sprintf("%d %ss", n, thing)
+}
