@@ -99,6 +99,9 @@ type Options struct {
 	From   []Position
 	Latest bool
 	Since  time.Time
+	// OnlyFrom reads just the partitions that From names, which must exist. It
+	// cannot go with Group.
+	OnlyFrom bool
 
 	// Heartbeats delivers the sealed ones too.
 	Heartbeats bool

@@ -34,6 +34,9 @@ func (r *Reader) Read(ctx context.Context, opts Options, handle Handler) error {
 	for _, p := range opts.From {
 		x.reached[kafka.Partition{Topic: p.Topic, Index: p.Partition}] = p
 	}
+	if opts.OnlyFrom && opts.Group != "" {
+		return refusal.Setting(errors.New("a group deals out its own partitions"), "set OnlyFrom or Group, not both")
+	}
 	round := x.alone
 	if opts.Group != "" {
 		if r.feed.Kafka == nil {
@@ -139,6 +142,19 @@ func (x *read) partitions(ctx context.Context, topics []string) (all []kafka.Par
 
 // alone reads partitions side by side.
 func (x *read) alone(ctx context.Context, partitions []kafka.Partition) error {
+	if x.opts.OnlyFrom {
+		var named []kafka.Partition
+		for _, at := range x.opts.From {
+			p := kafka.Partition{Topic: at.Topic, Index: at.Partition}
+			if !slices.Contains(partitions, p) {
+				return refusal.Setting(fmt.Errorf("there is no partition %s", p), "check the stream and the partition's number, which counts from 0")
+			}
+			if !slices.Contains(named, p) {
+				named = append(named, p)
+			}
+		}
+		partitions = named
+	}
 	cursors, err := x.place(ctx, partitions)
 	if err != nil {
 		return err

@@ -1,0 +1,201 @@
+package app
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/auditfeed/auditfeed/cmd/internal/deliver"
+	"github.com/auditfeed/auditfeed/cmd/internal/progress"
+	"github.com/auditfeed/auditfeed/consumer"
+	"github.com/auditfeed/auditfeed/consumer/sink"
+	"github.com/auditfeed/auditfeed/internal/feed"
+	"github.com/auditfeed/auditfeed/internal/refusal"
+)
+
+// Delivery is the flags that tail, replay and forward share.
+type Delivery struct {
+	deliver.Selection
+	To, Format string
+}
+
+const (
+	stdoutSink = "stdout"
+	// archiveFormat is no format of events: it keeps the records and their seals.
+	archiveFormat = "archive"
+)
+
+// route checks the flags and returns a Route with no Sink yet. The caller closes
+// its Reader.
+func (a *App) route(d Delivery, ends bool) (*deliver.Route, error) {
+	filter, err := d.Filter(time.Now())
+	if err != nil {
+		return nil, err
+	}
+	name, err := sink.Name(d.To)
+	if err != nil {
+		return nil, err
+	}
+	cfg, err := a.Consumer(ends)
+	if err != nil {
+		return nil, err
+	}
+	reader, err := consumer.Open(cfg)
+	return &deliver.Route{Reader: reader, Filter: filter, SinkName: name, RetryFor: cfg.RetryFor, Log: a.Log}, err
+}
+
+// withSink gives r its Sink for the length of run.
+func (a *App) withSink(ctx context.Context, r *deliver.Route, d Delivery, run func() error) (err error) {
+	if d.Format == archiveFormat {
+		return refusal.Setting(errors.New("only forward writes an archive"), `run "auditfeed forward --format archive --to file:DIR", with --once if it should end`)
+	}
+	// Otherwise a closed pipe kills the process before it can save its place.
+	signal.Ignore(syscall.SIGPIPE)
+	color := progress.IsTerminal(a.Stdout) && os.Getenv("NO_COLOR") == ""
+	if r.Sink, err = sink.Open(ctx, d.To, sink.Options{Format: d.Format, Color: color, Version: a.Version, Stdout: a.Stdout}); err != nil {
+		return err
+	}
+	err = run()
+	return cmp.Or(err, r.Sink.Close())
+}
+
+// unlessPipeClosed lets a reader such as head take only what it wants.
+func unlessPipeClosed(r *deliver.Route, err error) error {
+	if r.SinkName == stdoutSink && refusal.Is(err) && errors.Is(err, syscall.EPIPE) {
+		return nil
+	}
+	return err
+}
+
+// meter draws no bar among events that go to the same terminal.
+func (a *App) meter(what string, r *deliver.Route) *progress.Meter {
+	if r.SinkName == stdoutSink && progress.IsTerminal(a.Stdout) {
+		return progress.Start(what, io.Discard, a.Log)
+	}
+	return progress.Start(what, a.Stderr, a.Log)
+}
+
+// Tail follows the feed until ctx ends. Without a start, it first shows the last events.
+func (a *App) Tail(ctx context.Context, d Delivery, start string, last int) error {
+	switch {
+	case last < 0:
+		return refusal.Setting(errors.New("--last is negative"), "give a number of events")
+	case start != "" || d.From != "":
+		last = 0
+	case last == 0:
+		start = "latest"
+	}
+	from, err := deliver.ParseStart(start, time.Now())
+	if err != nil {
+		return err
+	}
+	r, err := a.route(d, false)
+	if err != nil {
+		return err
+	}
+	defer r.Reader.Close()
+	return unlessPipeClosed(r, a.withSink(ctx, r, d, func() error { return r.Tail(ctx, from, last) }))
+}
+
+// Replay delivers history up to the present end. resume is a file's path, or empty.
+func (a *App) Replay(ctx context.Context, d Delivery, offsets []string, resume string) error {
+	r, err := a.route(d, true)
+	if err != nil {
+		return err
+	}
+	defer r.Reader.Close()
+	p := deliver.Replaying{Topic: func(stream string) string { return a.Spec(stream).Name }}
+	if p.Spans, err = deliver.ParseSpans(offsets); err != nil {
+		return err
+	}
+	if resume != "" {
+		if p.Bookmark, err = deliver.OpenBookmark(resume, deliver.Command(a.Config.Feed, r.SinkName, d.Format, r.Filter, p.Spans)); err != nil {
+			return err
+		}
+	}
+	err = a.withSink(ctx, r, d, func() error {
+		meter := a.meter("replay", r)
+		defer meter.Stop()
+		p.Meter = meter
+		return r.Replay(ctx, p)
+	})
+	switch {
+	case errors.Is(err, context.Canceled) && resume != "":
+		return fmt.Errorf("interrupted after %d events; the same command goes on from there", r.Delivered)
+	case errors.Is(err, context.Canceled):
+		return fmt.Errorf("interrupted after %d events; with --resume FILE, a replay can go on where it stopped", r.Delivered)
+	case err == nil && r.SinkName != stdoutSink:
+		a.Log.Info("replayed", "sink", r.SinkName, "events", r.Delivered)
+	}
+	return unlessPipeClosed(r, err)
+}
+
+// Forward delivers as a member of a group, until ctx ends or, with once, the
+// group has caught up. An empty group is the sink's own.
+func (a *App) Forward(ctx context.Context, d Delivery, group, start string, once bool) error {
+	if d.To == "" {
+		return refusal.Setting(errors.New("--to is empty"), "give a sink's URL, or - for standard output")
+	}
+	if deliver.IsRelative(d.From) || deliver.IsRelative(d.Until) {
+		return refusal.Setting(errors.New("a duration in --from or --until would move at each restart, and skip events"), "give a date or a time, or use --start")
+	}
+	r, err := a.route(d, once)
+	if err != nil {
+		return err
+	}
+	defer r.Reader.Close()
+	f := deliver.Forwarding{Group: cmp.Or(group, deliver.Group(a.Config.Feed, r.SinkName, d.Format, r.Filter)), Once: once}
+	if f.Start, err = deliver.ParseStart(start, time.Now()); err != nil {
+		return err
+	}
+	if once {
+		meter := a.meter("forward", r)
+		defer meter.Stop()
+		f.Meter = meter
+	}
+	if d.Format == archiveFormat {
+		err = a.forwardToArchive(ctx, r, d, f)
+	} else {
+		err = a.forwardToSink(ctx, r, d, f)
+	}
+	if err == nil || ctx.Err() != nil {
+		a.Log.Info("forwarded", "sink", r.SinkName, "events", r.Delivered, "dead_letters", r.Rejected)
+	}
+	if errors.Is(err, context.Canceled) {
+		return errors.New("interrupted before the group had caught up")
+	}
+	return err
+}
+
+func (a *App) forwardToSink(ctx context.Context, r *deliver.Route, d Delivery, f deliver.Forwarding) error {
+	topics, err := a.Feed(f.Once)
+	if err != nil {
+		return err
+	}
+	defer topics.Close()
+	dead := &deliver.DeadLetters{Client: topics.Kafka, Spec: a.Spec(feed.DeadLetters), Now: time.Now}
+	return a.withSink(ctx, r, d, func() error { return r.Forward(ctx, f, dead) })
+}
+
+func (a *App) forwardToArchive(ctx context.Context, r *deliver.Route, d Delivery, f deliver.Forwarding) error {
+	dir, isFile := strings.CutPrefix(d.To, "file:")
+	switch {
+	case !isFile:
+		return refusal.Setting(errors.New("an archive is a folder"), "give --to file:DIR")
+	case !r.Filter.IsZero():
+		return refusal.Setting(errors.New("an archive holds every record, or its seals could not be checked"), "leave out the filters")
+	}
+	keep, closeArchive, err := a.ArchiveHandler(strings.TrimPrefix(dir, "//"))
+	if err != nil {
+		return err
+	}
+	err = r.Archive(ctx, f, keep)
+	return cmp.Or(err, closeArchive())
+}

@@ -1,0 +1,135 @@
+package deliver
+
+import (
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/auditfeed/auditfeed/consumer"
+	"github.com/auditfeed/auditfeed/internal/durable"
+	"github.com/auditfeed/auditfeed/internal/refusal"
+)
+
+const (
+	bookmarkVersion = 1
+	maxBookmark     = 16 << 20
+	// saveEvery bounds both the cost of syncing and what a kill makes come again.
+	saveEvery = 200 * time.Millisecond
+)
+
+// A Bookmark is the file of replay --resume. It is never ahead of the sink. The
+// zero Bookmark is kept nowhere.
+type Bookmark struct {
+	Version int `json:"auditfeed_resume"`
+	// Command is a digest of all that decides which events go where.
+	Command string `json:"command"`
+	// From and Until are the first run's, so that "24h" does not move on.
+	From      time.Time           `json:"from,omitzero"`
+	Until     time.Time           `json:"until,omitzero"`
+	Positions []consumer.Position `json:"positions"`
+	// Rejected counts the events that no finished run has yet reported.
+	Rejected int `json:"rejected,omitzero"`
+
+	path  string
+	saved time.Time
+}
+
+// Command identifies a replay. Later releases must give the same text.
+func Command(feedName, sinkName, formatName string, f Filter, spans []Span) string {
+	return fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q %q %q %q %q", feedName, sinkName, formatName, f.identity, spans)))
+}
+
+// OpenBookmark reads the file at path, if there is one, and changes nothing. It
+// refuses one that another command wrote, whose positions would skip events.
+func OpenBookmark(path, command string) (*Bookmark, error) {
+	b := &Bookmark{Version: bookmarkVersion, Command: command}
+	data, err := readAtMost(path, maxBookmark)
+	if errors.Is(err, fs.ErrNotExist) || err == nil && len(data) == 0 { // as mktemp leaves it
+		b.path = path
+		return b, nil
+	}
+	if err == nil {
+		b, err = parseBookmark(data)
+	}
+	if err == nil && b.Command != command {
+		err = errors.New("it belongs to a replay of another feed, range, filter, format or sink")
+	}
+	if err != nil {
+		return nil, refusal.Setting(fmt.Errorf("cannot resume from %s: %w", path, err), "repeat the command that wrote it, or name a new file")
+	}
+	b.path = path
+	return b, nil
+}
+
+func readAtMost(path string, limit int64) ([]byte, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	if info, err := f.Stat(); err != nil || !info.Mode().IsRegular() { // a save would replace it
+		return nil, errors.New("it is not an ordinary file")
+	}
+	return io.ReadAll(io.LimitReader(f, limit))
+}
+
+func parseBookmark(data []byte) (*Bookmark, error) {
+	b := new(Bookmark)
+	err := json.Unmarshal(data, b)
+	switch {
+	case b.Version > bookmarkVersion:
+		return nil, errors.New("a later release of auditfeed wrote it")
+	case err != nil || b.Version < 1 || b.Rejected < 0,
+		slices.ContainsFunc(b.Positions, func(p consumer.Position) bool { return p.Offset < 0 || p.Partition < 0 }):
+		return nil, errors.New("it is not a replay's resume file")
+	}
+	return b, nil
+}
+
+// begin settles the range of time, and shows that the file can be written before
+// anything is delivered.
+func (b *Bookmark) begin(f *Filter) error {
+	if b.From.IsZero() && b.Until.IsZero() {
+		b.From, b.Until = f.from, f.until
+	}
+	f.from, f.until = b.From, b.Until
+	if err := b.save(); err != nil {
+		return refusal.Setting(err, "give --resume a file that can be written")
+	}
+	return nil
+}
+
+// advance records that all before next has been delivered.
+func (b *Bookmark) advance(next consumer.Position, rejected int, now time.Time) error {
+	b.Rejected += rejected
+	if i := slices.IndexFunc(b.Positions, func(p consumer.Position) bool { return partitionOf(p) == partitionOf(next) }); i >= 0 {
+		b.Positions[i] = next
+	} else {
+		b.Positions = append(b.Positions, next)
+	}
+	if now.Sub(b.saved) < saveEvery {
+		return nil
+	}
+	b.saved = now
+	return b.save()
+}
+
+func (b *Bookmark) save() error {
+	if b.path == "" {
+		return nil
+	}
+	data, err := json.MarshalIndent(b, "", "  ")
+	if err == nil {
+		err = durable.WriteFile(b.path, append(data, '\n'))
+	}
+	if err != nil {
+		return fmt.Errorf("save the replay's place in %s: %w", b.path, err)
+	}
+	return nil
+}

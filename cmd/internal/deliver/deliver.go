@@ -1,0 +1,142 @@
+// Package deliver is the one mechanism behind tail, replay and forward: read,
+// check, filter, format, deliver. The verbs differ in where they start, where
+// they keep their place, and what becomes of an event that the sink rejects.
+package deliver
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"github.com/auditfeed/auditfeed/consumer"
+	"github.com/auditfeed/auditfeed/consumer/sink"
+	"github.com/auditfeed/auditfeed/internal/retry"
+	"github.com/auditfeed/auditfeed/schemas"
+)
+
+// A Route takes the events that pass a filter from a feed to a sink. It serves
+// one call of Tail, Replay or Forward.
+type Route struct {
+	Reader *consumer.Reader
+	Filter Filter
+	Sink   sink.Sink
+	// SinkName holds no secret.
+	SinkName string
+	// RetryFor is how long the sink may be unwell. Zero is without end.
+	RetryFor time.Duration
+	Log      *slog.Logger
+
+	// Delivered counts the events that the sink took, and Rejected the others.
+	Delivered, Rejected int
+}
+
+// A Rejected event is one that the sink will never take.
+type Rejected struct {
+	Event  *schemas.Event
+	Reason string
+	Sink   string
+
+	Stream, Topic string
+	Partition     int
+	Offset        int64
+}
+
+// setAside keeps a rejected event. If it fails, it is called again.
+type setAside func(context.Context, Rejected) error
+
+// grace is how long a write may go on after it is told to stop, so that a clean
+// stop or a rebalance repeats nothing. It is less than the shortest session of a
+// consumer group, since the commit that follows must still be a member's.
+const grace = 4 * time.Second
+
+// options are what every verb asks of the reader.
+func (r *Route) options() consumer.Options {
+	return consumer.Options{Streams: r.Filter.streams(), Heartbeats: r.Filter.heartbeats, OnProblem: r.report}
+}
+
+func (r *Route) report(p consumer.Problem) error {
+	r.Log.Warn(problemMessages[p.Kind], "problem", p.Kind, "topic", p.Topic, "partition", p.Partition,
+		"first_offset", p.First, "last_offset", p.Last, "detail", p.Detail)
+	return nil
+}
+
+var problemMessages = map[string]string{
+	consumer.Foreign:    "skipped records that the feed did not write",
+	consumer.Break:      "the chain of seals is broken",
+	consumer.Trimmed:    "retention has removed part of what was asked for",
+	consumer.Unchecked:  "records cannot be checked against their seal",
+	consumer.Unreadable: "skipped a record that is not an event",
+}
+
+// send returns nil once each event of b is with the sink, or has been logged as
+// rejected and given to keep, which may be nil.
+func (r *Route) send(ctx context.Context, b *consumer.Batch, keep setAside) error {
+	if len(b.Events) == 0 {
+		return nil
+	}
+	lingering, cancel := linger(ctx)
+	defer cancel()
+	patience := retry.Policy{For: r.RetryFor, Log: r.Log}
+	var rejections []sink.Rejection
+	err := patience.Do(ctx, "write to "+r.SinkName, func() (err error) {
+		rejections, err = r.Sink.Write(lingering, b.Events)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	for _, rejection := range rejections {
+		x := Rejected{
+			Event: b.Events[rejection.Index], Reason: rejection.Reason, Sink: r.SinkName,
+			Stream: b.Stream, Topic: b.Next.Topic, Partition: b.Next.Partition, Offset: b.Offsets[rejection.Index],
+		}
+		r.Log.Warn("the sink rejected an event", "event_id", x.Event.EventID, "sink", x.Sink, "reason", x.Reason,
+			"offsets", Span{x.Stream, x.Partition, x.Offset, x.Offset}.String(), "dead_letter", keep != nil)
+		if keep == nil {
+			continue
+		}
+		if err := patience.Do(ctx, "keep a dead letter", func() error { return keep(lingering, x) }); err != nil {
+			return err
+		}
+	}
+	r.Delivered, r.Rejected = r.Delivered+len(b.Events)-len(rejections), r.Rejected+len(rejections)
+	return nil
+}
+
+// linger returns a context that ends a grace after ctx does.
+func linger(ctx context.Context) (context.Context, context.CancelFunc) {
+	lingering, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	timer := time.AfterFunc(grace, cancel)
+	timer.Stop()
+	stop := context.AfterFunc(ctx, func() { timer.Reset(grace) })
+	return lingering, func() { stop(); timer.Stop(); cancel() }
+}
+
+// retain drops the events of b that keep refuses.
+func retain(b *consumer.Batch, keep func(e *schemas.Event, offset int64) bool) {
+	n := 0
+	for i, e := range b.Events {
+		if keep(e, b.Offsets[i]) {
+			b.Events[n], b.Offsets[n] = e, b.Offsets[i]
+			n++
+		}
+	}
+	clear(b.Events[n:])
+	b.Events, b.Offsets = b.Events[:n], b.Offsets[:n]
+}
+
+// handler filters each Batch and sends what is left.
+func (r *Route) handler(keep setAside) consumer.Handler {
+	return func(ctx context.Context, b *consumer.Batch) error {
+		retain(b, func(e *schemas.Event, _ int64) bool { return r.Filter.Match(e) })
+		return r.send(ctx, b, keep)
+	}
+}
+
+// partition is a Position without its place.
+type partition struct {
+	topic string
+	index int
+}
+
+func partitionOf(p consumer.Position) partition { return partition{p.Topic, p.Partition} }

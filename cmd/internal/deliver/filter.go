@@ -1,0 +1,197 @@
+package deliver
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/auditfeed/auditfeed/consumer/format"
+	"github.com/auditfeed/auditfeed/internal/feed"
+	"github.com/auditfeed/auditfeed/internal/refusal"
+	"github.com/auditfeed/auditfeed/internal/strict"
+	"github.com/auditfeed/auditfeed/schemas"
+	"github.com/auditfeed/auditfeed/source"
+)
+
+// Selection is the filter flags as they were given.
+type Selection struct {
+	From, Until                       string
+	Kinds, DSIDs, Tables, Actors, Ops []string
+	Heartbeats                        bool
+}
+
+// A Filter passes an event that meets one value of each flag that was given. It
+// looks at that event alone, so a restart cannot change its answer. The zero
+// Filter passes all but heartbeats.
+type Filter struct {
+	from, until         time.Time
+	kinds, dsIDs        []string
+	tables, actors, ops *regexp.Regexp
+	heartbeats          bool
+	// identity is the same for all spellings of one Selection, and empty for none.
+	identity string
+}
+
+var (
+	kinds        = []string{schemas.KindEdit, schemas.KindDDL, schemas.KindJob, schemas.KindNotice, schemas.KindAlert, schemas.KindHeartbeat}
+	streamOfKind = map[string]string{schemas.KindEdit: feed.Edits, schemas.KindDDL: feed.DDL, schemas.KindJob: feed.Jobs, schemas.KindAlert: feed.Alerts}
+)
+
+// Filter checks the flags. Durations count back from now.
+func (s Selection) Filter(now time.Time) (f Filter, err error) {
+	list := func(flag string, given []string, split func(string) []string, spell func(string) string) (values []string) {
+		for _, text := range given {
+			for _, v := range split(text) {
+				if v = strings.TrimSpace(v); v == "" { // an unset shell variable must not select everything
+					err = refusal.Setting(fmt.Errorf("--%s has an empty value", flag), "give one, or leave the flag out")
+				}
+				values = append(values, spell(v))
+			}
+		}
+		slices.Sort(values)
+		if values = slices.Compact(values); len(values) > 0 {
+			f.identity += fmt.Sprintf("%s=%q ", flag, values)
+		}
+		return values
+	}
+	f.kinds = list("kind", s.Kinds, splitWords, strings.ToLower)
+	f.dsIDs = list("ds-id", s.DSIDs, splitWords, source.DSID)
+	f.tables = wildcards(list("table", s.Tables, splitTitles, strings.ToLower))
+	f.actors = wildcards(list("actor", s.Actors, splitTitles, strings.ToLower))
+	f.ops = wildcards(list("op", s.Ops, splitWords, strings.ToLower))
+	if err != nil {
+		return f, err
+	}
+	for _, kind := range f.kinds {
+		if !slices.Contains(kinds, kind) {
+			return f, refusal.Setting(fmt.Errorf("there is no kind %.40q", kind), strict.Suggest(kind, kinds))
+		}
+	}
+	if f.heartbeats = s.Heartbeats || slices.Contains(f.kinds, schemas.KindHeartbeat); f.heartbeats {
+		f.identity += "heartbeats "
+	}
+	return f, f.setRange(s, now)
+}
+
+func (f *Filter) setRange(s Selection, now time.Time) error {
+	for _, bound := range []struct {
+		flag, text string
+		to         *time.Time
+	}{{"from", s.From, &f.from}, {"until", s.Until, &f.until}} {
+		if bound.text == "" {
+			continue
+		}
+		t, err := ParseTime(bound.flag, bound.text, now)
+		if err != nil {
+			return err
+		}
+		if *bound.to = t; !IsRelative(bound.text) {
+			bound.text = t.Format(time.RFC3339Nano)
+		}
+		f.identity += bound.flag + "=" + bound.text + " "
+	}
+	if !f.until.IsZero() && f.until.Before(f.from) {
+		return refusal.Setting(errors.New("--until is before --from"), "swap them")
+	}
+	return nil
+}
+
+func splitWords(text string) []string { return strings.Split(text, ",") }
+
+// splitTitles takes a comma before a space to be part of a title, as in "Sales, EMEA".
+func splitTitles(text string) (titles []string) {
+	for i, piece := range splitWords(text) {
+		if i > 0 && strings.HasPrefix(piece, " ") {
+			titles[len(titles)-1] += "," + piece
+		} else {
+			titles = append(titles, piece)
+		}
+	}
+	return titles
+}
+
+// wildcards matches any of the patterns whole, ignoring case. It is nil for none.
+func wildcards(patterns []string) *regexp.Regexp {
+	if len(patterns) == 0 {
+		return nil
+	}
+	wild := strings.NewReplacer(`\*`, `.*`, `\?`, `.`, `\\`, `\\`)
+	alternatives := make([]string, len(patterns))
+	for i, p := range patterns {
+		alternatives[i] = wild.Replace(regexp.QuoteMeta(strings.ToValidUTF8(p, "?")))
+	}
+	return regexp.MustCompile(`(?is)^(?:` + strings.Join(alternatives, "|") + `)$`)
+}
+
+// streams returns those that can hold a match, or nil for all.
+func (f *Filter) streams() (streams []string) {
+	for _, kind := range f.kinds {
+		stream, ok := streamOfKind[kind]
+		if !ok {
+			return nil
+		}
+		streams = append(streams, stream)
+	}
+	return streams
+}
+
+// Match reports whether the filter passes e.
+func (f *Filter) Match(e *schemas.Event) bool {
+	at := e.PublishedAt
+	if e.OccurredAt != nil {
+		at = *e.OccurredAt
+	}
+	switch {
+	case !f.from.IsZero() && at.Before(f.from), !f.until.IsZero() && !at.Before(f.until):
+		return false
+	case e.Kind == schemas.KindHeartbeat: // it has no table, actor or operation
+		return f.heartbeats
+	}
+	return (f.kinds == nil || slices.Contains(f.kinds, e.Kind)) &&
+		(f.dsIDs == nil || e.DSID != nil && slices.Contains(f.dsIDs, *e.DSID)) &&
+		(f.actors == nil || e.Actor != nil && f.actors.MatchString(*e.Actor)) &&
+		(f.ops == nil || f.ops.MatchString(format.Describe(e).Action)) &&
+		(f.tables == nil || f.matchTable(e))
+}
+
+func (f *Filter) matchTable(e *schemas.Event) bool {
+	switch {
+	case e.Edit != nil && e.Edit.TableTitle != nil:
+		return f.tables.MatchString(*e.Edit.TableTitle)
+	case e.DDL != nil:
+		return f.matchName(e.DDL.TableName)
+	case e.Job != nil && e.Job.ObjectName != nil:
+		return f.matchName(*e.Job.ObjectName)
+	}
+	return false
+}
+
+// matchName lets a pattern leave out the database, or the schema too.
+func (f *Filter) matchName(name string) bool {
+	name = strings.ReplaceAll(name, `"`, "")
+	for more := true; more; _, name, more = strings.Cut(name, ".") {
+		if f.tables.MatchString(name) {
+			return true
+		}
+	}
+	return false
+}
+
+// Group returns a forwarder's default consumer group. Forwarders that would
+// deliver different things must not share one, or each would get only a part.
+// Later releases must give the same name, or all history is delivered again.
+func Group(feedName, sinkName, formatName string, f Filter) string {
+	group := feedName + ".forward." + sinkName
+	if formatName == "" && f.IsZero() {
+		return group
+	}
+	sum := sha256.Sum256([]byte(formatName + "\n" + f.identity))
+	return fmt.Sprintf("%s.%x", group, sum[:6])
+}
+
+// IsZero reports whether no flag was given.
+func (f *Filter) IsZero() bool { return f.identity == "" }

@@ -1,0 +1,54 @@
+package deliver
+
+import (
+	"context"
+
+	"github.com/auditfeed/auditfeed/consumer"
+)
+
+// Forwarding says how a forwarder reads.
+type Forwarding struct {
+	Group string
+	Start Start
+	// Once ends the forwarder when the group has caught up.
+	Once bool
+	// Meter may be nil.
+	Meter Meter
+}
+
+// Forward delivers as a member of a consumer group. A position is committed only
+// once each event before it is with the sink or among the dead letters.
+func (r *Route) Forward(ctx context.Context, f Forwarding, dead *DeadLetters) error {
+	return r.share(ctx, f, r.options(), r.handler(dead.keep))
+}
+
+// Archive is Forward for a handler that keeps records as they are stored. The
+// Route needs no Sink.
+func (r *Route) Archive(ctx context.Context, f Forwarding, keep consumer.Handler) error {
+	return r.share(ctx, f, consumer.Options{Raw: true, OnProblem: r.report}, func(ctx context.Context, b *consumer.Batch) error {
+		lingering, cancel := linger(ctx)
+		defer cancel()
+		err := keep(lingering, b)
+		if err == nil {
+			r.Delivered += len(b.Events)
+		}
+		return err
+	})
+}
+
+func (r *Route) share(ctx context.Context, f Forwarding, opts consumer.Options, handle consumer.Handler) error {
+	travelled := odometer{meter: f.Meter}
+	opts.Group, opts.Follow = f.Group, !f.Once
+	opts.OnStart = func(from, end []consumer.Position) {
+		r.Log.Info("forwarding", "sink", r.SinkName, "group", f.Group, "partitions", len(from))
+		travelled.start(from, end)
+	}
+	f.Start.apply(&opts)
+	return r.Reader.Read(ctx, opts, func(ctx context.Context, b *consumer.Batch) error {
+		err := handle(ctx, b)
+		if err == nil {
+			travelled.reach(b.Next)
+		}
+		return err
+	})
+}

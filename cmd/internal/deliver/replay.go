@@ -1,0 +1,160 @@
+package deliver
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/auditfeed/auditfeed/consumer"
+	"github.com/auditfeed/auditfeed/internal/refusal"
+	"github.com/auditfeed/auditfeed/schemas"
+)
+
+// Replaying says what a replay reads.
+type Replaying struct {
+	// Spans are as ParseSpans returns them. None means the whole feed.
+	Spans []Span
+	// Topic returns a stream's topic.
+	Topic func(stream string) string
+	// Bookmark and Meter may be nil.
+	Bookmark *Bookmark
+	Meter    Meter
+}
+
+// readAhead is how many batches may wait for the sink. Reading goes on beside
+// writing, so that a feed with one busy key still uses two cores.
+const readAhead = 2
+
+// Replay delivers history up to the present end, and moves no group's position.
+// Since it writes nothing to Kafka, a rejected event is no dead letter: it is
+// logged with its offset, the rest go on, and the replay ends with an error.
+func (r *Route) Replay(ctx context.Context, p Replaying) error {
+	mark := p.Bookmark
+	if mark == nil {
+		mark = new(Bookmark)
+	}
+	if err := mark.begin(&r.Filter); err != nil {
+		return err
+	}
+	x := &replay{Route: r, Replaying: p, from: slices.Clone(mark.Positions), queue: make(chan *consumer.Batch, readAhead)}
+	reading, stop := context.WithCancel(ctx)
+	defer stop()
+	var (
+		reader       sync.WaitGroup
+		readErr, err error
+	)
+	reader.Go(func() {
+		defer close(x.queue)
+		readErr = x.read(reading)
+	})
+	for b := range x.queue {
+		before := r.Rejected
+		if err = ctx.Err(); err == nil {
+			err = r.send(ctx, b, nil)
+		}
+		if err == nil {
+			err = mark.advance(b.Next, r.Rejected-before, time.Now())
+		}
+		if err != nil {
+			break
+		}
+	}
+	stop()
+	reader.Wait()
+	if err == nil {
+		err = readErr
+	}
+	if err == nil && mark.Rejected > 0 {
+		err = refusal.State(fmt.Errorf("the sink rejected %d of the events, and took the rest", mark.Rejected),
+			"the warnings name each one; mend the cause, then replay them with --offsets")
+		mark.Rejected = 0 // they have been told of
+	}
+	return errors.Join(err, mark.save())
+}
+
+// replay is the reading half of Replay.
+type replay struct {
+	*Route
+	Replaying
+	from  []consumer.Position
+	queue chan *consumer.Batch
+}
+
+var errPastSpan = errors.New("past the last offset")
+
+func (x *replay) read(ctx context.Context) error {
+	opts := x.options()
+	if len(x.Spans) == 0 {
+		opts.From = x.from
+		return x.readSpan(ctx, opts, 0, toEnd)
+	}
+	for _, s := range x.Spans {
+		at := consumer.Position{Topic: x.Topic(s.Stream), Partition: s.Partition, Offset: s.First}
+		for _, p := range x.from {
+			if partitionOf(p) == partitionOf(at) && p.Offset >= at.Offset {
+				at = p
+			}
+		}
+		if at.Offset > s.Last {
+			continue
+		}
+		opts.Streams, opts.From, opts.OnlyFrom = []string{s.Stream}, []consumer.Position{at}, true
+		if err := x.readSpan(ctx, opts, s.First, s.Last); err != nil && !errors.Is(err, errPastSpan) {
+			return err
+		}
+	}
+	return nil
+}
+
+// readSpan queues the matches whose offsets are from first to last.
+func (x *replay) readSpan(ctx context.Context, opts consumer.Options, first, last int64) error {
+	travelled := odometer{meter: x.Meter}
+	opts.OnStart = func(from, end []consumer.Position) {
+		for i := range end {
+			end[i].Offset = max(from[i].Offset, min(end[i].Offset, last+1))
+		}
+		travelled.start(from, end)
+	}
+	// Whether what was trimmed is in a range of time shows in the event after it.
+	trimmed := map[partition]consumer.Problem{}
+	defer func() {
+		for _, p := range trimmed {
+			_ = x.report(p)
+		}
+	}()
+	opts.OnProblem = func(p consumer.Problem) error {
+		switch p.Last = min(p.Last, last); {
+		case p.First > last:
+		case p.Kind == consumer.Trimmed && !x.Filter.from.IsZero():
+			trimmed[partition{p.Topic, p.Partition}] = p
+		default:
+			return x.report(p)
+		}
+		return nil
+	}
+	return x.Reader.Read(ctx, opts, func(ctx context.Context, b *consumer.Batch) error {
+		if p, ok := trimmed[partitionOf(b.Next)]; ok && len(b.Events) > 0 {
+			if delete(trimmed, partitionOf(b.Next)); !b.Events[0].PublishedAt.Before(x.Filter.from) {
+				_ = x.report(p)
+			}
+		}
+		retain(b, func(e *schemas.Event, offset int64) bool { return offset >= first && offset <= last && x.Filter.Match(e) })
+		past := b.Next.Offset > last
+		if past { // the rest of this batch may belong to the next span
+			b.Next.Offset, b.Next.Chain = last+1, ""
+		}
+		travelled.reach(b.Next)
+		select {
+		case x.queue <- b:
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+		if past {
+			return errPastSpan
+		}
+		return nil
+	})
+}

@@ -1,0 +1,88 @@
+package deliver
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+
+	"github.com/auditfeed/auditfeed/consumer"
+	"github.com/auditfeed/auditfeed/schemas"
+)
+
+// lookBack is how many records at the end of each partition are searched for the
+// last events. It keeps the start of a tail quick on a feed of any size.
+const lookBack = 2000
+
+// Tail follows the feed until ctx ends. If last is not zero it starts with that
+// many events from before the present end, and otherwise at start.
+func (r *Route) Tail(ctx context.Context, start Start, last int) (err error) {
+	opts := r.options()
+	if opts.Follow = true; last == 0 {
+		start.apply(&opts)
+	} else if opts.From, err = r.showLast(ctx, last); err != nil {
+		return err
+	}
+	return r.Reader.Read(ctx, opts, r.handler(nil))
+}
+
+// showLast sends the n matches that were published last, and returns where to go on.
+func (r *Route) showLast(ctx context.Context, n int) ([]consumer.Position, error) {
+	ends, err := r.ends(ctx)
+	if err != nil || len(ends) == 0 {
+		return nil, err
+	}
+	opts := r.options()
+	opts.OnlyFrom = true
+	opts.OnProblem = func(p consumer.Problem) error {
+		if p.Kind == consumer.Trimmed { // nobody asked for those offsets
+			return nil
+		}
+		return r.report(p)
+	}
+	next := map[partition]consumer.Position{}
+	for _, p := range ends {
+		next[partitionOf(p)] = p
+		p.Offset = max(0, p.Offset-lookBack-int64(n))
+		opts.From = append(opts.From, p)
+	}
+	var found []*consumer.Batch // of one event each
+	newest := map[partition]int64{}
+	rank := map[*consumer.Batch]int64{}
+	err = r.Reader.Read(ctx, opts, func(_ context.Context, b *consumer.Batch) error {
+		p := partitionOf(b.Next)
+		next[p] = b.Next
+		for i, e := range b.Events {
+			// A clock that was set back must not reorder a key's events.
+			if newest[p] = max(newest[p], e.PublishedAt.UnixMilli()); r.Filter.Match(e) {
+				one := &consumer.Batch{Stream: b.Stream, Events: []*schemas.Event{e}, Offsets: []int64{b.Offsets[i]}, Next: b.Next}
+				found, rank[one] = append(found, one), newest[p]
+			}
+		}
+		slices.SortStableFunc(found, func(a, b *consumer.Batch) int { return cmp.Compare(rank[a], rank[b]) })
+		excess := max(0, len(found)-n)
+		for _, old := range found[:excess] {
+			delete(rank, old)
+		}
+		found = slices.Delete(found, 0, excess)
+		return nil
+	})
+	for i := 0; i < len(found) && err == nil; i++ {
+		err = r.send(ctx, found[i], nil)
+	}
+	return slices.Collect(maps.Values(next)), err
+}
+
+// ends returns none for a feed that has not begun, which a bounded read would refuse.
+func (r *Route) ends(ctx context.Context) (ends []consumer.Position, err error) {
+	probe, stop := context.WithCancel(ctx)
+	defer stop()
+	err = r.Reader.Read(probe, consumer.Options{
+		Streams: r.Filter.streams(), Follow: true, Latest: true,
+		OnStart: func(_, end []consumer.Position) { ends = end; stop() },
+	}, func(context.Context, *consumer.Batch) error { return nil })
+	if probe.Err() != nil {
+		return ends, ctx.Err()
+	}
+	return nil, err
+}
