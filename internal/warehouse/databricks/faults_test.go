@@ -2,6 +2,7 @@ package databricks
 
 import (
 	"errors"
+	"io"
 	"net/http"
 	"slices"
 	"strings"
@@ -89,6 +90,25 @@ func TestAStartingWarehouseIsWaitedFor(t *testing.T) {
 		}
 		s.advance(autoStop)
 	}
+}
+
+func TestCloseGivesUpOnASilentWarehouse(t *testing.T) {
+	s := newSite(t, standin.SQLite(t))
+	w := s.open(warehouse.Options{})
+	_, err := countRows(t, w, s.newWAL(0, 1))
+	check(t, err)
+	abandoned := make(chan struct{})
+	s.Override(thriftPath, func(_ http.ResponseWriter, r *http.Request) {
+		defer close(abandoned)
+		_, _ = io.Copy(io.Discard, r.Body) // until then the server does not notice a client leave
+		select {
+		case <-r.Context().Done():
+		case <-time.After(2 * time.Minute):
+			t.Error("the client is still waiting")
+		}
+	})
+	check(t, w.Close())
+	<-abandoned
 }
 
 func TestAnOutageIsLeftToTheCaller(t *testing.T) {
