@@ -58,6 +58,9 @@ func TestConformanceOnFakesnow(t *testing.T) {
 	testenv.NeedReal(t, "fakesnow")
 	t.Parallel()
 	h := harness(new(forms), func(t *testing.T) (peer, string) {
+		if strings.HasSuffix(t.Name(), "/Rows") {
+			t.Skip("fakesnow's Arrow results give a null timestamp as the start of 1970; this runs on the stand-in")
+		}
 		f := standin.StartFakesnow(t)
 		return f, f.Database
 	})
@@ -65,7 +68,8 @@ func TestConformanceOnFakesnow(t *testing.T) {
 		return fmt.Sprintf("SELECT ROW_NUMBER() OVER (ORDER BY 1) - 1 AS i FROM TABLE(GENERATOR(ROWCOUNT => %d))", n)
 	}
 	h.OddName = strings.ReplaceAll(h.OddName, "'", "")      // with which it cannot create a table
-	h.BlindProbe, h.Slow, h.LargeRead = true, true, 120_000 // it lists every table as empty
+	h.Slow, h.ManyTables = true, 110
+	h.BlindProbe = true // it lists every table as empty
 	warehousetest.Run(t, h)
 }
 
