@@ -97,7 +97,6 @@ func (c *catalog) alterInEngine(t *table, action string) (err error) {
 
 var (
 	tokens       = regexp.MustCompile(`(?s)` + text + `|` + path + `\(?`)
-	gridCell     = regexp.MustCompile(`v\.lo - v\.lo % \d+`)
 	valuesSuffix = regexp.MustCompile(`^\) AS (\w+) (\([\w, ]+\))`)
 )
 
@@ -112,15 +111,9 @@ func (c *catalog) translate(sql string, asReader bool) (_ string, columns []colu
 		if !found || m == nil {
 			break
 		}
-		// SQLite hashes a join only on the columns of a materialized list.
+		// SQLite indexes a list only if it is materialized, and on the inner side.
+		fmt.Fprintf(&b, "%sCROSS JOIN (WITH list %s AS MATERIALIZED (VALUES %s) SELECT * FROM list) %s", before, m[2], rest[:rows], m[1])
 		sql = rest[rows+len(m[0]):]
-		branch, _, _ := strings.Cut(sql, " UNION ALL ")
-		cell := gridCell.FindString(branch)
-		fmt.Fprintf(&b, "%sCROSS JOIN (WITH l %s AS (VALUES %s), list AS MATERIALIZED (SELECT *, %s AS cell FROM l v) SELECT * FROM list) %s",
-			before, m[2], rest[:rows], cmp.Or(cell, "0"), m[1])
-		if cell != "" {
-			sql = strings.Replace(sql, cell, "v.cell", 1)
-		}
 	}
 	sql = tokens.ReplaceAllStringFunc(b.String()+sql, func(token string) string {
 		if token[0] == '\'' {

@@ -40,7 +40,7 @@ type credentials struct {
 	clientID, tokenURL, scope string
 }
 
-func (c *credentials) read(u *url.URL, q url.Values) error {
+func (c *credentials) readCredentials(u *url.URL, q url.Values) error {
 	c.user, c.passphrase = u.User.Username(), secret.FromQuery(q, "private_key_passphrase")
 	c.clientID, c.tokenURL, c.scope = take(q, "client_id"), take(q, "token_url"), take(q, "scope")
 	asked := strings.ToLower(take(q, "authenticator"))

@@ -3,6 +3,7 @@ package snowflake
 import (
 	"context"
 	"fmt"
+	"path"
 	"strconv"
 	"strings"
 	"testing"
@@ -54,12 +55,18 @@ func harness(sent *forms, start func(*testing.T) (p peer, database string)) ware
 	}
 }
 
+// These run only on the stand-in.
+var beyondFakesnow = map[string]string{
+	"Rows":             "fakesnow's Arrow results give a null timestamp as the start of 1970",
+	"ThousandsOfSpans": "fakesnow takes minutes over lists of thousands of VALUES",
+}
+
 func TestConformanceOnFakesnow(t *testing.T) {
 	testenv.NeedReal(t, "fakesnow")
 	t.Parallel()
 	h := harness(new(forms), func(t *testing.T) (peer, string) {
-		if strings.HasSuffix(t.Name(), "/Rows") {
-			t.Skip("fakesnow's Arrow results give a null timestamp as the start of 1970; this runs on the stand-in")
+		if why := beyondFakesnow[path.Base(t.Name())]; why != "" {
+			t.Skip(why)
 		}
 		f := standin.StartFakesnow(t)
 		return f, f.Database
@@ -67,7 +74,7 @@ func TestConformanceOnFakesnow(t *testing.T) {
 	h.Series = func(n int) string {
 		return fmt.Sprintf("SELECT ROW_NUMBER() OVER (ORDER BY 1) - 1 AS i FROM TABLE(GENERATOR(ROWCOUNT => %d))", n)
 	}
-	h.OddName = strings.ReplaceAll(h.OddName, "'", "")      // with which it cannot create a table
+	h.OddName = strings.ReplaceAll(h.OddName, "'", "") // with which it cannot create a table
 	h.Slow, h.ManyTables = true, 110
 	h.BlindProbe = true // it lists every table as empty
 	warehousetest.Run(t, h)

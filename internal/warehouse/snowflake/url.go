@@ -71,7 +71,7 @@ func parseURL(raw string) (*settings, error) {
 		return nil, err
 	}
 	s := &settings{warehouse: take(q, "warehouse"), role: take(q, "role")}
-	for _, read := range []func(*url.URL, url.Values) error{s.readAddress, s.readPath, s.readTaskHistory, s.credentials.read} {
+	for _, read := range []func(*url.URL, url.Values) error{s.readAddress, s.readPath, s.readTaskHistory, s.readCredentials} {
 		err = cmp.Or(err, read(u, q))
 	}
 	// A misspelt parameter explains a missing one, so it is reported first.
