@@ -33,11 +33,11 @@ const firstContact = 15 * time.Second
 func (p *poller) run(ctx context.Context) error {
 	step := fmt.Sprintf("read %s from source %s", p.topic.Name, p.in.Name)
 	outage := retry.Policy{For: min(p.RetryFor, firstContact), Log: p.Log}.Outage(step)
-	for {
+	for p.ended(ctx) == nil {
 		began := time.Now()
 		report, err := p.poll(ctx)
-		if ctx.Err() != nil || p.session.Err() != nil {
-			return cmp.Or(p.session.Err(), context.Cause(ctx))
+		if p.ended(ctx) != nil {
+			break
 		}
 		if err := p.tell(ctx, report, err); err != nil {
 			return err
@@ -54,6 +54,11 @@ func (p *poller) run(ctx context.Context) error {
 		}
 		p.rest(ctx, report, p.in.Every-time.Since(began))
 	}
+	return p.ended(ctx)
+}
+
+func (p *poller) ended(ctx context.Context) error {
+	return cmp.Or(p.session.Err(), context.Cause(ctx))
 }
 
 func (p *poller) poll(ctx context.Context) (report Report, err error) {

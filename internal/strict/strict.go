@@ -97,6 +97,9 @@ func (d *decoder) value(n *yaml.Node, v reflect.Value, key string) error {
 		return d.value(n.Alias, v, key)
 	case v.Type() == reflect.TypeFor[yaml.Node]():
 		v.Set(reflect.ValueOf(*n))
+	case n.Tag == "!!null" && n.Value == "" && v.Kind() == reflect.Pointer:
+		// "tls:" or "mask:" alone must not pass for turning that on.
+		return d.refuse(n, key+" has no value", "give it one, indented below it, or remove it")
 	case n.Tag == "!!null":
 	case v.Kind() == reflect.Pointer:
 		if v.IsNil() {

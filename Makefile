@@ -1,0 +1,47 @@
+# The Snowflake driver probes cloud metadata addresses unless this is set. The
+# binary sets it too; here it also covers whatever else a recipe starts.
+export SNOWFLAKE_DISABLE_PLATFORM_DETECTION = true
+
+VERSION   ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
+PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
+DIST      ?= dist
+FAULTS    ?= 1000
+BENCH     ?= .
+FUZZTIME  ?= 30s
+
+.PHONY: build test test-real test-race lint bench soak fuzz dist
+
+build:
+	go build -o auditfeed ./cmd/auditfeed
+
+test:
+	go test ./...
+
+# One package at a time, so that the heavy peers start one at a time.
+test-real:
+	go run ./testenv/peers go test -count=1 -p 1 -timeout 20m ./...
+
+test-race:
+	go test -race -timeout 20m ./...
+
+lint:
+	go vet ./...
+	"$$(testenv/install/run golangci-lint)/env/bin/golangci-lint" run ./...
+	py="$$(testenv/install/run python)/bin" && files="$$(git ls-files '*.py')" && \
+	  "$$py/ruff" check $$files && "$$py/ruff" format --check $$files && \
+	  for f in $$files; do "$$py/mypy" --strict --ignore-missing-imports "$$f" || exit; done
+
+bench:
+	TESTENV_REAL=1 go test -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 3h ./testenv/bench
+	go run ./testenv/peers go test -p 1 -run '^$$' -bench 'Scan|Restart|StateOfAMillionRows' -benchtime 3x \
+	  ./testenv/sourcetest ./producer/ddl ./producer/jobs
+
+soak:
+	TESTENV_REAL=1 TESTENV_FAULTS=$(FAULTS) go test -count=1 -v -timeout 6h ./testenv/faults
+
+fuzz:
+	git grep -o '^func Fuzz[A-Za-z]*' -- '*_test.go' | while IFS=': ' read -r file _ name; do \
+	  go test -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZTIME) "./$$(dirname "$$file")" || exit; done
+
+dist:
+	deploy/dist.sh '$(DIST)' '$(VERSION)' $(PLATFORMS)

@@ -1,0 +1,242 @@
+// Package faults_test is the fault driver. Editors, DDL and jobs write to a real
+// PostgreSQL; two producer processes publish them to a real three-broker Kafka; a
+// forwarder fills a table; and random faults strike them all. TESTENV_FAULTS says
+// how many, and TESTENV_SEED repeats their sequence, though not their timing.
+package faults_test
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/auditfeed/auditfeed/internal/demo/sigma"
+	"github.com/auditfeed/auditfeed/internal/warehouse"
+	"github.com/auditfeed/auditfeed/internal/warehouse/postgres"
+	"github.com/auditfeed/auditfeed/schemas"
+	"github.com/auditfeed/auditfeed/source"
+	"github.com/auditfeed/auditfeed/testenv"
+	"github.com/auditfeed/auditfeed/testenv/broker"
+	"github.com/auditfeed/auditfeed/testenv/check"
+	"github.com/auditfeed/auditfeed/testenv/cli"
+	"github.com/auditfeed/auditfeed/testenv/editors"
+	"github.com/auditfeed/auditfeed/testenv/pg"
+	"github.com/auditfeed/auditfeed/testenv/relay"
+	"github.com/auditfeed/auditfeed/testenv/sourcetest"
+)
+
+func TestMain(m *testing.M) { testenv.Main(m) }
+
+const feed = "chaos"
+
+// The short session and gap wait make takeovers and late edits common.
+const settings = `
+feed: chaos
+source: {url: "%s", jobs: {orphan_wait: 500ms}}
+poll: 100ms
+gap_wait: 700ms
+checkpoint: file:%s
+checkpoint_every: 500ms
+sign_key: %s
+kafka: {partitions: 2, session_timeout: 1500ms, connect_wait: 5m}
+`
+
+type world struct {
+	*testing.T
+	rng     *rand.Rand
+	cluster *broker.Cluster
+
+	wh        *editors.Warehouse
+	ddl       *sourcetest.RandomDDL
+	hevo      *sourcetest.Hevo
+	holds     atomic.Int64 // how many edits are yet to be committed late
+	warehouse *relay.Relay
+	sinkURL   string
+	sink      *relay.Relay
+
+	config, checkpoints, key string
+	producers                [2]*actor
+	forwarder                *actor
+	saved                    map[string][]byte // old checkpoints, to roll back to
+}
+
+// An actor is a process that is restarted when it dies, behind a proxy of its own.
+type actor struct {
+	*testenv.Process
+	proxy *broker.Proxy
+	args  []string
+}
+
+func newWorld(t *testing.T) *world {
+	testenv.NeedReal(t, "Kafka")
+	w := &world{T: t, rng: testenv.Rand(t), checkpoints: t.TempDir(), key: filepath.Join(t.TempDir(), "key"), saved: map[string][]byte{}}
+	var err error
+	w.cluster, err = broker.Start(broker.Options{Nodes: 3, Configure: func(_ *broker.Node, p map[string]string) {
+		p["group.min.session.timeout.ms"], p["broker.heartbeat.interval.ms"], p["broker.session.timeout.ms"] = "1000", "500", "4000"
+		p["auto.leader.rebalance.enable"], p["replica.lag.time.max.ms"] = "false", "5000"
+	}})
+	w.must(err)
+	t.Cleanup(w.cluster.Stop)
+
+	w.wh = editors.New(t, sigma.Options{Naming: sigma.Both, Tables: 4, DataTables: true, Now: time.Now})
+	w.ddl = sourcetest.NewRandomDDL(w.fork(), sourcetest.PostgreSQL())
+	w.hevo = sourcetest.NewHevo(w.fork(), sourcetest.PostgreSQL())
+	pg.Exec(t, w.wh.URL, w.hevo.Create()...)
+	w.wh.Write(30)
+	w.sinkURL = pg.URL(t)
+	w.warehouse, w.sink = relay.New(t, w.wh.URL), relay.New(t, w.sinkURL)
+
+	cli.Run(t, 0, "keygen", "--out", w.key)
+	w.config = cli.File(t, "auditfeed.yaml", fmt.Sprintf(settings, w.warehouse.URL, w.checkpoints, w.key))
+	w.direct("run", "--once")
+	w.producers = [2]*actor{w.newActor("run"), w.newActor("run")}
+	w.forwarder = w.newActor("forward", "--to", w.sink.URL, "--group", feed+".table")
+	return w
+}
+
+func (w *world) must(err error) {
+	w.Helper()
+	if err != nil {
+		w.Fatal(err)
+	}
+}
+
+func (w *world) fork() *rand.Rand { return rand.New(rand.NewPCG(w.rng.Uint64(), 0)) }
+
+// direct runs a verb to its end, past the proxies.
+func (w *world) direct(args ...string) {
+	w.Helper()
+	cli.Run(w, 0, append(args, "--config", w.config, "--brokers", strings.Join(w.cluster.Addrs(), ","))...)
+}
+
+func (w *world) newActor(args ...string) *actor {
+	a := &actor{proxy: broker.NewProxy(w, w.cluster.Addrs()...)}
+	a.args = append(args, "--config", w.config, "--brokers", strings.Join(a.proxy.Addrs(), ","))
+	w.start(a)
+	w.Cleanup(func() {
+		if a.Kill(); w.Failed() {
+			w.Logf("%s:\n%s", args[0], a.Output()[max(0, len(a.Output())-3000):])
+		}
+	})
+	return a
+}
+
+func (w *world) start(a *actor) {
+	var err error
+	a.Process, err = testenv.Start(cli.Command(w, a.args...))
+	w.must(err)
+}
+
+func (w *world) actors() []*actor { return []*actor{w.producers[0], w.producers[1], w.forwarder} }
+
+// supervise restarts what has died. The one reason that a process may end by
+// itself is that it was fenced.
+func (w *world) supervise() {
+	for _, a := range w.actors() {
+		select {
+		case <-a.Done():
+			if code := a.Wait(); code > 0 && !fenced(a.Output()) {
+				w.Fatalf("%s ended with code %d", a.args[0], code)
+			}
+			w.start(a)
+		default:
+		}
+	}
+}
+
+func fenced(output string) bool {
+	return strings.Contains(output[max(0, len(output)-300):], "another producer has taken over")
+}
+
+// work keeps the warehouse changing until stop is called.
+func (w *world) work() (stop func()) {
+	type late struct {
+		*sigma.Held
+		due time.Time
+	}
+	var held []late
+	rng := w.fork()
+	commit := func(ctx context.Context, all bool) (err error) {
+		held = slices.DeleteFunc(held, func(l late) bool {
+			due := all || time.Now().After(l.due)
+			if due {
+				err = errors.Join(err, l.Commit(ctx))
+			}
+			return due
+		})
+		return err
+	}
+	stopEdits := w.wh.Keep(25*time.Millisecond, func(ctx context.Context) error {
+		if w.holds.Load() > 0 {
+			w.holds.Add(-1)
+			h, err := w.wh.Hold(ctx)
+			if err != nil {
+				return err
+			}
+			held = append(held, late{h, time.Now().Add(time.Duration(rng.IntN(3000)) * time.Millisecond)})
+		}
+		return errors.Join(w.wh.Steps(ctx, 1), commit(ctx, false))
+	})
+	stopOthers := w.wh.Keep(400*time.Millisecond, func(ctx context.Context) error {
+		_, err1 := w.wh.DB.ExecContext(ctx, w.ddl.Next())
+		_, err2 := w.wh.DB.ExecContext(ctx, w.hevo.Next())
+		return errors.Join(err1, err2)
+	})
+	return func() {
+		stopEdits()
+		stopOthers()
+		w.must(commit(w.Context(), true))
+	}
+}
+
+// judge lets the feed catch up, and compares it with the workloads' own records.
+func (w *world) judge() {
+	for _, a := range w.actors() {
+		a.Kill()
+	}
+	w.warehouse.CutAfter(0)
+	w.direct("run", "--once")
+	w.direct("forward", "--once", "--to", w.sinkURL, "--group", feed+".table")
+	w.direct("verify", "--public-key", w.key+".pub", "--source", w.wh.URL)
+
+	wh, err := postgres.Open(w.wh.URL, warehouse.Options{})
+	w.must(err)
+	defer wh.Close()
+	catalog, err := wh.Catalog(w.Context(), source.Scope{})
+	w.must(err)
+	topic := func(stream string) []*schemas.Event { return check.Topic(w, feed+"."+stream, w.cluster.Addrs()...) }
+	edits, ddl, jobs := topic("edits"), topic("ddl"), topic("jobs")
+	w.must(errors.Join(
+		check.Numbered(edits), check.Exactly(edits, w.wh.Edits()), check.Ordered(edits), check.Quiet(edits, schemas.NoticeGap),
+		check.Numbered(ddl), w.ddl.Check(ddl), sourcetest.CheckSchemas(ddl, catalog), check.Quiet(ddl),
+		check.Numbered(jobs), w.hevo.Check(jobs), check.Quiet(jobs),
+		w.sinkHolds(slices.Concat(edits, ddl, jobs)),
+	))
+	late := len(slices.DeleteFunc(slices.Clone(edits), func(e *schemas.Event) bool { return e.Edit == nil || !e.Edit.Late }))
+	w.Logf("%d edits (%d late), %d schema changes and %d job states are each in the feed and the table once", len(w.wh.Edits()), late, len(ddl), len(jobs))
+}
+
+func (w *world) sinkHolds(events []*schemas.Event) error {
+	db, err := sql.Open("pgx", w.sinkURL)
+	if err != nil {
+		return err
+	}
+	defer db.Close()
+	var ids []string
+	for _, e := range events {
+		ids = append(ids, e.EventID)
+	}
+	var all, ours int
+	err = db.QueryRow("SELECT count(*), count(*) FILTER (WHERE event_id IN (SELECT unnest($1::text[]))) FROM auditfeed_events", ids).Scan(&all, &ours)
+	if err == nil && (all != len(ids) || ours != all) {
+		err = fmt.Errorf("the table has %d rows, of which %d are among the topics' %d events", all, ours, len(ids))
+	}
+	return err
+}

@@ -1,0 +1,1 @@
+conda docker-compose=5.5.1
