@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/auditfeed/auditfeed/internal/archive"
 	"github.com/auditfeed/auditfeed/internal/kafka"
 	"github.com/auditfeed/auditfeed/internal/refusal"
 	"github.com/auditfeed/auditfeed/internal/seal"
@@ -103,6 +104,9 @@ func (c *cursor) endsWith(ctx context.Context, offset int64, head seal.Head) (fo
 		found = found || len(records) == 1 && seal.Ends(&records[0], head)
 		return nil
 	})
+	if _, ok := errors.AsType[*archive.Hole](err); ok {
+		return true, nil // as for a trimmed record, nothing says otherwise
+	}
 	return found, err
 }
 
@@ -122,9 +126,17 @@ func (c *cursor) run(ctx context.Context) error {
 		to = kafka.Forever
 	}
 	for c.from < to {
+		var takeErr error
 		err := c.feed.Records.Read(ctx, c.p, c.next, to, func(records []kafka.Record, at kafka.Progress) error {
-			return c.take(ctx, c.chain.Add(records), at)
+			takeErr = c.take(ctx, c.chain.Add(records), at)
+			return takeErr
 		})
+		if hole, ok := errors.AsType[*archive.Hole](err); ok && takeErr == nil {
+			if err := c.pass(ctx, hole); err != nil {
+				return err
+			}
+			continue
+		}
 		if err == nil {
 			return c.take(ctx, c.chain.Drain(), kafka.Progress{Next: to, End: to})
 		}
@@ -137,6 +149,23 @@ func (c *cursor) run(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// pass goes on after offsets that neither the archive nor the topic has.
+func (c *cursor) pass(ctx context.Context, hole *archive.Hole) error {
+	if err := c.take(ctx, c.chain.Drain(), kafka.Progress{Next: hole.From, End: c.end}); err != nil {
+		return err
+	}
+	first := max(hole.From, c.from)
+	c.next, c.from, c.unsound = hole.To, max(hole.To, c.from), nil
+	c.chain.Head, c.chain.Midway = seal.Head{}, true
+	switch {
+	case first >= hole.To:
+		return nil // all before what was asked for
+	case hole.Fault != "":
+		return c.problem(Break, first, hole.To-1, hole.Fault)
+	}
+	return c.problem(Trimmed, first, hole.To-1, "retention removed them before they were archived")
 }
 
 // take gathers what the verdicts accept, and delivers it when there is enough or

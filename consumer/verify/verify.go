@@ -98,12 +98,17 @@ func Check(ctx context.Context, cfg consumer.Config, opts Options) (*Result, err
 	if err := c.plan(ctx); err != nil {
 		return nil, err
 	}
-	if err := c.read(ctx, func(*walk) bool { return true }); err != nil {
+	steps := []step{(*walk).aim, (*walk).run}
+	if f.Archive() != nil {
+		steps = slices.Insert(steps, 0, (*walk).checkArchive)
+	}
+	if err := take(ctx, c.walks(), steps...); err != nil {
 		return nil, err
 	}
 	// A producer that is just starting may have reached some partitions only after
 	// their ends were taken. They must not be judged empty by the others.
-	if err := c.read(ctx, func(w *walk) bool { return w.batches == 0 }); err != nil {
+	empty := slices.DeleteFunc(c.walks(), func(w *walk) bool { return w.batches > 0 })
+	if err := take(ctx, empty, (*walk).aim, (*walk).run); err != nil {
 		return nil, err
 	}
 	for _, t := range c.topics {
@@ -153,15 +158,15 @@ func (c *check) walks() (all []*walk) {
 	return all
 }
 
-// read takes the chosen walks on to their partitions' present ends.
-func (c *check) read(ctx context.Context, chosen func(*walk) bool) error {
-	for _, step := range []func(*walk, context.Context) error{(*walk).aim, (*walk).run} {
+type step func(*walk, context.Context) error
+
+// take has all the walks take each step before any takes the next.
+func take(ctx context.Context, walks []*walk, steps ...step) error {
+	for _, step := range steps {
 		g, ctx := errgroup.WithContext(ctx)
 		g.SetLimit(atOnce)
-		for _, w := range c.walks() {
-			if chosen(w) {
-				g.Go(func() error { return step(w, ctx) })
-			}
+		for _, w := range walks {
+			g.Go(func() error { return step(w, ctx) })
 		}
 		if err := g.Wait(); err != nil {
 			return err
@@ -195,7 +200,9 @@ func (c *check) conclude(t *topic) {
 			break
 		}
 	}
-	c.hear(t)
+	if c.hear(t); c.feed.Archive() != nil {
+		c.concludeArchive(t)
+	}
 }
 
 func (c *check) result(began time.Time, tables []Table) *Result {

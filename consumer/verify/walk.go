@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/auditfeed/auditfeed/internal/archive"
+	"github.com/auditfeed/auditfeed/internal/feed"
 	"github.com/auditfeed/auditfeed/internal/kafka"
 	"github.com/auditfeed/auditfeed/internal/seal"
 	"github.com/auditfeed/auditfeed/schemas"
@@ -17,10 +19,13 @@ type walk struct {
 	*check
 	topic     *topic
 	p         kafka.Partition
+	log       feed.Log
+	sealsOnly bool
 	chain     seal.Chain
 	next, end int64
 	witnesses []*witness
 	found     findings
+	archived  list // the violations in the archive's copy of what the topic holds
 
 	head    seal.Head // of the last batch that passed
 	headEnd int64     // the offset after it
@@ -46,7 +51,7 @@ type skip struct {
 }
 
 func (c *check) newWalk(t *topic, p kafka.Partition) *walk {
-	w := &walk{check: c, topic: t, p: p, signed: map[string]int64{}, content: newContent()}
+	w := &walk{check: c, topic: t, p: p, log: c.feed.Records, signed: map[string]int64{}, content: newContent()}
 	w.restart(false)
 	for _, x := range t.witnesses {
 		if x.partition == p.Index {
@@ -76,12 +81,12 @@ func (w *walk) note(kind string, first, last int64, format string, args ...any) 
 
 // aim sets the end to the partition's present one.
 func (w *walk) aim(ctx context.Context) error {
-	start, end, err := w.feed.Records.Bounds(ctx, w.p)
+	start, end, err := w.log.Bounds(ctx, w.p)
 	if err != nil {
 		return err
 	}
 	if w.next < start {
-		w.pass(start)
+		w.pass(start, "")
 	}
 	if w.end = end; w.Progress != nil {
 		w.Progress.Expect(max(0, end-w.next))
@@ -89,40 +94,55 @@ func (w *walk) aim(ctx context.Context) error {
 	return nil
 }
 
-// pass goes on at an offset, because what lies before it was trimmed.
-func (w *walk) pass(to int64) {
+// pass goes on at an offset. What lies before it was trimmed, or lost to a fault
+// in the archive.
+func (w *walk) pass(to int64, fault string) {
 	for _, v := range w.chain.Drain() {
 		first, last := v.Offsets()
-		w.note(Unchecked, first, last, "the seal of their batch was trimmed")
+		w.note(Unchecked, first, last, "the seal of their batch is gone")
 	}
 	w.closeUnsigned(false)
-	w.note(Trimmed, w.next, to-1, "retention has removed them")
+	if fault == "" {
+		w.note(Trimmed, w.next, to-1, "retention has removed them")
+		w.holes++
+	} else {
+		w.violation(Archive, w.next, to-1, "they are lost, since %s", fault)
+		w.damage++
+	}
 	w.gone = append(w.gone, [2]int64{w.next, to})
+	if w.next < w.end && w.Progress != nil {
+		w.Progress.Add(min(to, w.end) - w.next)
+	}
 	w.next = to
-	w.holes++
 	w.restart(true)
 }
 
 func (w *walk) run(ctx context.Context) error {
 	for w.next < w.end {
-		err := w.feed.Records.Read(ctx, w.p, w.next, w.end, func(records []kafka.Record, at kafka.Progress) error {
+		var judgeErr error
+		err := w.log.Read(ctx, w.p, w.next, w.end, func(records []kafka.Record, at kafka.Progress) error {
 			if w.Progress != nil {
 				w.Progress.Add(at.Next - w.next)
 			}
 			w.next = at.Next
-			return w.judge(ctx, w.chain.Add(records))
+			judgeErr = w.judge(ctx, w.chain.Add(records))
+			return judgeErr
 		})
+		if hole, ok := errors.AsType[*archive.Hole](err); ok && judgeErr == nil {
+			w.pass(hole.To, hole.Fault)
+			continue
+		}
 		if err == nil {
 			break
 		}
 		if !errors.Is(err, kafka.ErrOutOfRange) {
 			return err
 		}
-		start, _, boundsErr := w.feed.Records.Bounds(ctx, w.p)
+		start, _, boundsErr := w.log.Bounds(ctx, w.p)
 		if boundsErr != nil || start <= w.next {
 			return errors.Join(fmt.Errorf("%s was made anew while it was being read: %w", w.p, err), boundsErr)
 		}
-		w.pass(start)
+		w.pass(start, "")
 	}
 	return w.judge(ctx, w.chain.Drain())
 }
@@ -146,8 +166,9 @@ func (w *walk) judge(ctx context.Context, verdicts []seal.Verdict) (err error) {
 			w.note(Unchecked, first, last, "the start of their batch was trimmed, so they cannot be checked against its seal")
 			w.accept(v)
 		case seal.Accepted:
-			w.accept(v)
-			err = w.checkEvents(ctx, v.Records)
+			if w.accept(v); !w.sealsOnly {
+				err = w.checkEvents(ctx, v.Records)
+			}
 		}
 	}
 	return err

@@ -95,13 +95,19 @@ func (c *check) hear(t *topic) {
 		if x.partition >= len(t.walks) {
 			c.found.violations.add(Finding{Kind: Missing, Topic: t.name, Offsets: &Offsets{x.partition, 0, x.offset - 1},
 				Detail: fmt.Sprintf("the partition does not exist, and %s has %d batches in it", x.who, x.head.Number)})
-			continue
 		}
-		w, at := t.walks[x.partition], x.offset-1
-		switch {
+	}
+	for _, w := range t.walks {
+		w.hear()
+	}
+}
+
+func (w *walk) hear() {
+	for _, x := range w.witnesses {
+		switch at := x.offset - 1; {
 		case x.confirmed:
 		case slices.ContainsFunc(w.gone, func(span [2]int64) bool { return span[0] <= at && at < span[1] }):
-			w.note(Unchecked, at, at, "%s ends with batch %d, which was trimmed", x.who, x.head.Number)
+			w.note(Unchecked, at, at, "%s ends with batch %d, which is gone", x.who, x.head.Number)
 		case x.rival != nil:
 			w.violation(Rewritten, x.rival.First, x.rival.Last, "batch %d is not the one in %s, so it or something before it was rewritten", x.head.Number, x.who)
 		case w.head.Number < x.head.Number:

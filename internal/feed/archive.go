@@ -1,8 +1,133 @@
 package feed
 
-import "errors"
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/auditfeed/auditfeed/internal/archive"
+	"github.com/auditfeed/auditfeed/internal/kafka"
+)
 
 // openArchive puts the archive in ArchiveDir in front of Records.
 func (f *Feed) openArchive() error {
-	return errors.ErrUnsupported
+	a, err := archive.Open(f.ArchiveDir, f.Decoder)
+	if err != nil {
+		return err
+	}
+	if f.Records = a; f.Kafka != nil {
+		f.Records = &joined{feed: f, archive: a}
+	}
+	for _, stream := range EventStreams() {
+		for _, dir := range a.Earlier(f.Topic(stream)) {
+			f.Log.Warn("the topic was made anew; to read what it held before, give this --archive and no --brokers", "topic", f.Topic(stream), "archive", dir)
+		}
+	}
+	return nil
+}
+
+// Archive returns the archive by itself, or nil if there is none.
+func (f *Feed) Archive() *archive.Reader {
+	if j, ok := f.Records.(*joined); ok {
+		return j.archive
+	}
+	a, _ := f.Records.(*archive.Reader)
+	return a
+}
+
+// joined is Kafka for all that Kafka still holds, and the archive for the rest.
+// Read returns an *archive.Hole for offsets that neither has.
+type joined struct {
+	feed    *Feed
+	archive *archive.Reader
+	warned  sync.Map // by kafka.Partition
+}
+
+func (j *joined) Partitions(ctx context.Context, topic string) (int, error) {
+	archived, err := j.archive.Partitions(ctx, topic)
+	if err != nil {
+		return 0, err
+	}
+	n, err := j.feed.Kafka.Partitions(ctx, topic)
+	return max(n, archived), err
+}
+
+// An extent is the bounds of a joined partition, and the seam at which Kafka's
+// part begins. If Kafka does not have the partition, that is kafka.Forever.
+type extent struct{ start, seam, end, archived int64 }
+
+func (j *joined) extent(ctx context.Context, p kafka.Partition) (e extent, err error) {
+	n, err := j.feed.Kafka.Partitions(ctx, p.Topic)
+	if err == nil && p.Index < n {
+		e.seam, e.end, err = j.feed.Kafka.Bounds(ctx, p)
+	}
+	if err == nil {
+		e.start, e.archived, err = j.archive.Bounds(ctx, p)
+	}
+	switch {
+	case p.Index >= n:
+		e.seam, e.end = kafka.Forever, e.archived
+	case e.archived == 0 || e.seam < e.start:
+		e.start = e.seam
+	}
+	return e, err
+}
+
+func (j *joined) Bounds(ctx context.Context, p kafka.Partition) (start, end int64, err error) {
+	// The archive first, so that a live one cannot be ahead of the topic.
+	_, archived, err := j.archive.Bounds(ctx, p)
+	if err != nil {
+		return 0, 0, err
+	}
+	e, err := j.extent(ctx, p)
+	if err == nil && archived > e.end {
+		if _, warned := j.warned.LoadOrStore(p, true); !warned {
+			j.feed.Log.Warn("the archive goes further than the topic, which was made anew or cut short; to read the archive alone, give no --brokers", "partition", p.String())
+		}
+	}
+	return e.start, e.end, err
+}
+
+func (j *joined) OffsetAt(ctx context.Context, p kafka.Partition, t time.Time) (int64, error) {
+	e, err := j.extent(ctx, p)
+	if err != nil {
+		return 0, err
+	}
+	offset, err := j.archive.OffsetAt(ctx, p, t)
+	if err != nil || e.seam == kafka.Forever || offset >= 0 && offset < e.seam {
+		return offset, err
+	}
+	offset, err = j.feed.Kafka.OffsetAt(ctx, p, t)
+	if offset == e.seam && e.archived > 0 {
+		offset = min(offset, e.archived) // the time may lie in a hole before the seam
+	}
+	return offset, err
+}
+
+func (j *joined) Read(ctx context.Context, p kafka.Partition, from, to int64, each func([]kafka.Record, kafka.Progress) error) error {
+	e, err := j.extent(ctx, p)
+	if err != nil {
+		return err
+	}
+	if from < e.seam {
+		err := j.archive.Read(ctx, p, from, min(to, e.seam), func(records []kafka.Record, at kafka.Progress) error {
+			at.End = max(at.End, e.end)
+			return each(records, at)
+		})
+		if from = e.seam; err != nil || from >= to {
+			return err
+		}
+	}
+	err = j.feed.Kafka.Read(ctx, p, from, to, func(records []kafka.Record, at kafka.Progress) error {
+		from = at.Next
+		return each(records, at)
+	})
+	if errors.Is(err, kafka.ErrOutOfRange) {
+		// If retention overtook the reader, the archive may have what it removed.
+		if e, boundsErr := j.extent(ctx, p); boundsErr == nil && from < e.seam {
+			return j.Read(ctx, p, from, to, each)
+		}
+	}
+	return err
 }

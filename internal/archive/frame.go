@@ -1,0 +1,149 @@
+// Package archive keeps a feed's raw records in files, for longer than Kafka does.
+// docs/archives.md specifies the format.
+//
+// A partition is a folder of numbered files, and a file is a line of text and then
+// frames. Files only grow, and only the last. So what a crash leaves half written
+// stays where it is, and the next file, which gives the size of the one before,
+// tells it from a file that was cut short.
+package archive
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"sync"
+	"time"
+
+	"github.com/klauspost/compress/zstd"
+	"github.com/twmb/franz-go/pkg/kbin"
+
+	"github.com/auditfeed/auditfeed/internal/kafka"
+)
+
+const (
+	nameFormat  = "%08d.afa"
+	titleFormat = "auditfeed.archive v=1 file=%08d after=%020d\n"
+	titleSize   = int64(len("auditfeed.archive v=1 file= after=\n") + 8 + 20)
+
+	// The first three bytes of the two kinds of frame are alike, to be searched for.
+	frameMagic  = "\xafAF"
+	recordsKind = 'R'
+	schemaKind  = 'S'
+	headSize    = 40
+
+	// These bound what reading one frame can allocate.
+	maxBody    = 384 << 20
+	maxRecords = 1 << 14
+	maxHeaders = 1 << 22
+)
+
+// A head starts a frame.
+type head struct {
+	Magic [3]byte
+	Kind  byte
+	Size  uint32 // of the body
+	// The frame has every record with an offset from First to before Next.
+	First, Next int64
+	Latest      int64 // the greatest of their times, in Unix milliseconds
+	BodySum     uint32
+	// HeadSum also covers the frame's place, so that none can be moved or dropped.
+	HeadSum uint32
+}
+
+// A place is where a frame starts.
+type place struct {
+	file int
+	at   int64
+}
+
+var (
+	castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+	// Neither starts a goroutine, nor can fail with these options.
+	packer = sync.OnceValue(func() *zstd.Encoder {
+		e, _ := zstd.NewWriter(nil, zstd.WithEncoderConcurrency(1), zstd.WithEncoderCRC(false))
+		return e
+	})
+	unpacker = sync.OnceValue(func() *zstd.Decoder {
+		d, _ := zstd.NewReader(nil, zstd.WithDecoderMaxMemory(maxBody))
+		return d
+	})
+)
+
+func headSum(raw []byte, p place) uint32 {
+	where := binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint32(nil, uint32(p.file)), uint64(p.at))
+	return crc32.Update(crc32.Checksum(raw[:headSize-4], castagnoli), castagnoli, where)
+}
+
+// appendFrame adds a frame to b, all of which will be written at start.
+func appendFrame(b []byte, start place, h head, plain []byte) []byte {
+	body := packer().EncodeAll(plain, nil)
+	h.Magic, h.Size, h.BodySum = [3]byte([]byte(frameMagic)), uint32(len(body)), crc32.Checksum(body, castagnoli)
+	raw, _ := binary.Append(nil, binary.BigEndian, h)
+	binary.BigEndian.PutUint32(raw[headSize-4:], headSum(raw, place{start.file, start.at + int64(len(b))}))
+	return append(append(b, raw...), body...)
+}
+
+func parseHead(raw []byte, p place) (h head, ok bool) {
+	if _, err := binary.Decode(raw, binary.BigEndian, &h); err != nil {
+		return h, false
+	}
+	return h, string(h.Magic[:]) == frameMagic && h.HeadSum == headSum(raw, p) && h.Size <= maxBody &&
+		(h.Kind == schemaKind || h.Kind == recordsKind && 0 <= h.First && h.First < h.Next)
+}
+
+func (h *head) unpack(body []byte) ([]byte, error) {
+	if crc32.Checksum(body, castagnoli) != h.BodySum {
+		return nil, errors.New("does not match its checksum")
+	}
+	plain, err := unpacker().DecodeAll(body, nil)
+	if err != nil {
+		return nil, fmt.Errorf("cannot be decompressed: %w", err)
+	}
+	return plain, nil
+}
+
+func appendRecord(b []byte, r *kafka.Record) []byte {
+	b = kbin.AppendVarlong(kbin.AppendVarlong(b, r.Offset), r.Time.UnixMilli())
+	b = kbin.AppendVarintBytes(kbin.AppendVarintBytes(b, r.Key), r.Value)
+	b = kbin.AppendVarint(b, int32(len(r.Headers)))
+	for _, h := range r.Headers {
+		b = kbin.AppendVarintBytes(kbin.AppendVarintString(b, h.Key), h.Value)
+	}
+	return b
+}
+
+// records returns those of a frame, in order of offset.
+func (h *head) records(body []byte) (records []kafka.Record, err error) {
+	plain, err := h.unpack(body)
+	if err != nil {
+		return nil, err
+	}
+	least, headers := h.First, 0
+	for in := (kbin.Reader{Src: plain}); len(in.Src) > 0; {
+		r := kafka.Record{Offset: in.Varlong(), Time: time.UnixMilli(in.Varlong()), Key: in.VarintBytes(), Value: in.VarintBytes(), Producer: kafka.Anonymous}
+		for n := in.Varint(); n > 0 && in.Ok() && headers <= maxHeaders; n-- {
+			r.Headers = append(r.Headers, kafka.Header{Key: in.VarintString(), Value: in.VarintBytes()})
+			headers++
+		}
+		if !in.Ok() || r.Offset < least || r.Offset >= h.Next || len(records) == maxRecords || headers > maxHeaders {
+			return nil, errors.New("holds a malformed record")
+		}
+		records, least = append(records, r), r.Offset+1
+	}
+	return records, nil
+}
+
+func packSchema(prefix, text string) []byte {
+	return append(kbin.AppendVarintString(nil, prefix), text...)
+}
+
+func (h *head) schema(body []byte) (prefix, text string, err error) {
+	plain, err := h.unpack(body)
+	in := kbin.Reader{Src: plain}
+	if prefix = in.VarintString(); err == nil && !in.Ok() {
+		err = errors.New("holds a malformed schema")
+	}
+	return prefix, string(in.Src), err
+}

@@ -1,0 +1,161 @@
+package archive
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/auditfeed/auditfeed/internal/kafka"
+	"github.com/auditfeed/auditfeed/internal/refusal"
+	"github.com/auditfeed/auditfeed/schemas"
+)
+
+// Reader reads an archive as kafka.Client reads topics. It writes nothing, takes
+// no lock, and is safe for concurrent use, also beside Writers.
+type Reader struct {
+	root    string
+	decoder *schemas.Decoder
+	shelves sync.Map // kafka.Partition to *shelf
+}
+
+type shelf struct {
+	sync.Mutex
+	*index
+	taught map[string]bool
+}
+
+const readFix = `give --archive the folder that "forward --format archive" writes to`
+
+func unreadable(err error) error {
+	return refusal.Setting(fmt.Errorf("read the archive: %w", err), readFix)
+}
+
+// Open returns a Reader that teaches the decoder the schemas of each partition
+// that it is asked about.
+func Open(dir string, decoder *schemas.Decoder) (*Reader, error) {
+	if _, err := os.ReadDir(dir); err != nil {
+		return nil, unreadable(err)
+	}
+	return &Reader{root: dir, decoder: decoder}, nil
+}
+
+func (r *Reader) look(p kafka.Partition) (v *view, faults []string, err error) {
+	found, _ := r.shelves.LoadOrStore(p, &shelf{index: newIndex(partitionDir(r.root, p)), taught: map[string]bool{}})
+	s := found.(*shelf)
+	s.Lock()
+	defer s.Unlock()
+	if err := s.refresh(); err != nil {
+		return nil, nil, unreadable(err)
+	}
+	for prefix, text := range s.schemas {
+		if !s.taught[prefix] {
+			s.taught[prefix] = true
+			_ = r.decoder.Learn([]byte(prefix), text) // a foreign record's need not be an event's
+		}
+	}
+	return s.view(), slices.Clone(s.faults), nil
+}
+
+// maxPartitions keeps a stray folder, say one named for a date, from counting.
+const maxPartitions = 10_000
+
+// Partitions returns one more than the highest that is archived, or 0.
+func (r *Reader) Partitions(_ context.Context, topic string) (n int, err error) {
+	entries, err := os.ReadDir(filepath.Join(r.root, topic))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return 0, unreadable(err)
+	}
+	for _, e := range entries {
+		if i, err := strconv.Atoi(e.Name()); err == nil && i < maxPartitions {
+			n = max(n, i+1)
+		}
+	}
+	return n, nil
+}
+
+// Bounds returns the first offset that is archived, and the one after the last.
+func (r *Reader) Bounds(_ context.Context, p kafka.Partition) (start, end int64, err error) {
+	v, _, err := r.look(p)
+	if err != nil {
+		return 0, 0, err
+	}
+	return v.start, v.end, nil
+}
+
+// Faults describes the files that are missing or misshapen. Damage inside a frame
+// shows only when it is read.
+func (r *Reader) Faults(p kafka.Partition) ([]string, error) {
+	_, faults, err := r.look(p)
+	return faults, err
+}
+
+// OffsetAt returns the first offset published at or after t, or -1. If a hole
+// comes just before that, it returns the hole's, so that a reader is told of it.
+func (r *Reader) OffsetAt(_ context.Context, p kafka.Partition, t time.Time) (int64, error) {
+	v, _, err := r.look(p)
+	if err != nil {
+		return 0, err
+	}
+	offset, found := v.start, errors.New("found")
+	for _, run := range v.runs {
+		if run.latest >= t.UnixMilli() {
+			err := v.read(run.first, run.next, func(records []kafka.Record, next int64) error {
+				i := slices.IndexFunc(records, func(r kafka.Record) bool { return r.Time.UnixMilli() >= t.UnixMilli() })
+				if i < 0 {
+					offset = next
+					return nil
+				} else if i > 0 {
+					offset = records[i].Offset
+				}
+				return found
+			})
+			if _, damaged := errors.AsType[*Hole](err); damaged || errors.Is(err, found) {
+				return offset, nil
+			}
+			return offset, err
+		}
+		offset = max(offset, run.next)
+	}
+	return -1, nil
+}
+
+// Read calls each with the records from offset from up to to, or up to the
+// archive's end if to is kafka.Forever. It stops with a *Hole at offsets that it lacks.
+func (r *Reader) Read(ctx context.Context, p kafka.Partition, from, to int64, each func([]kafka.Record, kafka.Progress) error) error {
+	v, _, err := r.look(p)
+	if err != nil {
+		return err
+	}
+	if to == kafka.Forever {
+		to = v.end
+	}
+	return v.read(from, to, func(records []kafka.Record, next int64) error {
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
+		return each(records, kafka.Progress{Next: next, End: v.end, More: next < to})
+	})
+}
+
+// earlier starts the name of an archive inside the archive. No topic has an @.
+const earlier = "earlier@"
+
+// Earlier returns the archives that hold what a topic had before it was made anew.
+func (r *Reader) Earlier(topic string) (dirs []string) {
+	entries, _ := os.ReadDir(r.root) // Open has read it
+	for _, e := range entries {
+		dir := filepath.Join(r.root, e.Name())
+		if _, err := os.Stat(filepath.Join(dir, topic)); err == nil && strings.HasPrefix(e.Name(), earlier) {
+			dirs = append(dirs, dir)
+		}
+	}
+	return dirs
+}

@@ -1,0 +1,143 @@
+package archive
+
+import (
+	"bufio"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"math"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/auditfeed/auditfeed/internal/kafka"
+)
+
+// Hole is the error of a read that meets offsets which the archive lacks. The
+// caller can go on from To.
+type Hole struct {
+	From, To int64
+	// Fault names the file that is missing or altered. It is empty if the records
+	// were never archived.
+	Fault string
+}
+
+func (h *Hole) Error() string {
+	return fmt.Sprintf("offsets %d to %d are not in the archive: %s", h.From, h.To-1, cmp.Or(h.Fault, "retention removed them first"))
+}
+
+// A view is an index at one moment.
+type view struct {
+	dir        string
+	runs       []run // by first offset
+	start, end int64
+	unplaced   string
+}
+
+func (x *index) view() *view {
+	runs := slices.Clone(x.runs)
+	slices.SortStableFunc(runs, func(a, b run) int { return cmp.Compare(a.first, b.first) })
+	return &view{x.dir, runs, x.start, x.end, x.unplaced}
+}
+
+// visit is given a frame's records, and the offset to go on from.
+type visit func(records []kafka.Record, next int64) error
+
+// read visits the offsets from from up to to, and stops at the first Hole.
+func (v *view) read(from, to int64, each visit) error {
+	hole := &Hole{To: math.MaxInt64}
+	for _, r := range v.runs {
+		if from >= to || r.first > from {
+			hole.To, hole.Fault = min(hole.To, r.first), cmp.Or(hole.Fault, r.fault)
+			break
+		}
+		if r.next <= from {
+			continue
+		}
+		next, damage, err := v.readRun(r, from, to, each)
+		if err != nil {
+			return err
+		}
+		if from = next; damage != nil {
+			hole = damage
+		} else if hole.Fault != "" {
+			// A damaged frame was archived again, and the run that it is in may go on.
+			return v.read(from, to, each)
+		}
+	}
+	if from >= to {
+		return nil
+	}
+	if hole.To == math.MaxInt64 {
+		hole.Fault = v.unplaced
+	}
+	hole.From, hole.To = from, min(hole.To, to)
+	return hole
+}
+
+// readRun returns the offset that it came to, and what stopped it if that was damage.
+func (v *view) readRun(r run, from, to int64, each visit) (next int64, damage *Hole, err error) {
+	path := filepath.Join(v.dir, fmt.Sprintf(nameFormat, r.file))
+	f, err := os.Open(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return from, &Hole{from, r.next, path + " is missing"}, nil
+	} else if err != nil {
+		return from, nil, err
+	}
+	defer f.Close()
+	in := bufio.NewReaderSize(io.NewSectionReader(f, r.at, math.MaxInt64-r.at), 64<<10)
+	for at := r.place; from < min(r.next, to); {
+		h, body, err := readFrame(in, at)
+		if errors.Is(err, errNoFrame) || err == nil && h.Kind == recordsKind && h.First > from {
+			return from, &Hole{from, r.next, fmt.Sprintf("%s is damaged at byte %d", path, at.at)}, nil
+		} else if err != nil {
+			return from, nil, err
+		}
+		if h.Kind == recordsKind && h.Next > from {
+			records, err := h.records(body)
+			if err != nil {
+				return from, &Hole{from, h.Next, fmt.Sprintf("%s has a frame at byte %d that %v", path, at.at, err)}, nil
+			}
+			records = slices.DeleteFunc(records, func(r kafka.Record) bool { return r.Offset < from || r.Offset >= to })
+			from = min(h.Next, to)
+			if err := each(records, from); err != nil {
+				return from, nil, err
+			}
+		}
+		at.at += headSize + int64(h.Size)
+	}
+	return from, nil, nil
+}
+
+var errNoFrame = errors.New("no whole frame")
+
+func readFrame(in io.Reader, at place) (h head, body []byte, err error) {
+	raw := make([]byte, headSize)
+	if _, err = io.ReadFull(in, raw); err == nil {
+		var ok bool
+		if h, ok = parseHead(raw, at); !ok {
+			return h, nil, errNoFrame
+		}
+		body = make([]byte, h.Size)
+		_, err = io.ReadFull(in, body)
+	}
+	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+		err = errNoFrame
+	}
+	return h, body, err
+}
+
+// readAround is read for a caller to whom holes are nothing.
+func (v *view) readAround(from, to int64, each func([]kafka.Record) error) (err error) {
+	for from < to {
+		err = v.read(from, to, func(records []kafka.Record, _ int64) error { return each(records) })
+		hole, ok := errors.AsType[*Hole](err)
+		if !ok {
+			return err
+		}
+		from = hole.To
+	}
+	return nil
+}

@@ -1,0 +1,248 @@
+package archive
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/gofrs/flock"
+
+	"github.com/auditfeed/auditfeed/internal/durable"
+	"github.com/auditfeed/auditfeed/internal/kafka"
+	"github.com/auditfeed/auditfeed/internal/refusal"
+	"github.com/auditfeed/auditfeed/internal/seal"
+	"github.com/auditfeed/auditfeed/schemas"
+)
+
+// Lookup is a schemas.Decoder's. It is nil if there is no registry.
+type Lookup func(ctx context.Context, schemaID uint32) (string, error)
+
+// Writer adds to an archive. It is not safe for concurrent use, but any number of
+// Writers, in any processes, can share an archive. It holds nothing open between
+// calls.
+type Writer struct {
+	root    string
+	lookup  Lookup
+	log     *slog.Logger
+	indexes map[kafka.Partition]*index
+	schemas map[string]string // by prefix
+}
+
+const writeFix = "give --to a folder that this user can write to, with space left"
+
+// NewWriter makes the archive's folder if need be.
+func NewWriter(dir string, lookup Lookup, log *slog.Logger) (*Writer, error) {
+	if err := makeDir(dir); err != nil {
+		return nil, refusal.Setting(fmt.Errorf("make the archive's folder: %w", err), writeFix)
+	}
+	return &Writer{dir, lookup, log, map[kafka.Partition]*index{}, map[string]string{}}, nil
+}
+
+// makeDir is os.MkdirAll, durably.
+func makeDir(dir string) error {
+	dir = filepath.Clean(dir)
+	if _, err := os.Stat(dir); errors.Is(err, fs.ErrNotExist) && filepath.Dir(dir) != dir {
+		if err := makeDir(filepath.Dir(dir)); err != nil {
+			return err
+		}
+		return errors.Join(os.MkdirAll(dir, 0o700), durable.SyncDir(filepath.Dir(dir)))
+	}
+	return os.MkdirAll(dir, 0o700)
+}
+
+// Append returns once records, which follow each other in a partition, are
+// durable. Those that the archive has already are not stored again, so after an
+// error the caller can repeat the call.
+func (w *Writer) Append(ctx context.Context, p kafka.Partition, records []kafka.Record) error {
+	if len(records) == 0 {
+		return nil
+	}
+	for i := range records {
+		prefix := schemas.Prefix(records[i].Value)
+		if _, known := w.schemas[string(prefix)]; !known && prefix != nil {
+			text, err := w.schema(ctx, prefix)
+			if err != nil {
+				return err
+			}
+			w.schemas[string(prefix)] = text
+		}
+	}
+	if err := w.append(ctx, p, records); err != nil {
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
+		return refusal.State(fmt.Errorf("archive %s from offset %d: %w", p, records[0].Offset, err), writeFix)
+	}
+	return nil
+}
+
+// schema returns the text that a framing prefix names, or "" for a foreign record's.
+// Another release's single-object schema is in its heartbeats, and so is archived anyway.
+func (w *Writer) schema(ctx context.Context, prefix []byte) (string, error) {
+	if prefix[0] == 0 && w.lookup != nil {
+		text, err := w.lookup(ctx, binary.BigEndian.Uint32(prefix[1:]))
+		if errors.Is(err, schemas.ErrUnknownSchema) {
+			return "", nil
+		}
+		return text, err
+	}
+	if own, err := schemas.NewEncoder().Encode(new(schemas.Event)); err != nil || !bytes.HasPrefix(own, prefix) {
+		return "", err
+	}
+	return schemas.Text(), nil
+}
+
+func (w *Writer) append(ctx context.Context, p kafka.Partition, records []kafka.Record) error {
+	if w.indexes[p] == nil {
+		w.indexes[p] = newIndex(partitionDir(w.root, p))
+	}
+	x := w.indexes[p]
+	if err := makeDir(filepath.Dir(x.dir)); err != nil {
+		return err
+	}
+	lock := flock.New(x.dir + ".lock")
+	defer lock.Close()
+	if _, err := lock.TryLockContext(ctx, 10*time.Millisecond); err != nil {
+		return err
+	}
+	if err := x.refresh(); err != nil {
+		return err
+	}
+	first := records[0].Offset
+	if first == x.end {
+		return w.store(x, first, records)
+	}
+	v := x.view()
+	groups, same, err := v.lacks(records)
+	if err != nil {
+		return err
+	}
+	// Offsets that hold no record, such as a mirror's transaction markers, are no hole.
+	linked, err := v.leadsTo(min(first, v.end), records)
+	switch {
+	case err != nil:
+		return err
+	case !same:
+		return w.startAnew(p, records, linked)
+	case first > v.end && linked:
+		return w.store(x, v.end, records)
+	case len(groups) == 0:
+		// Whoever wrote them may have died before they were durable.
+		return x.appendToLast(nil)
+	}
+	for _, group := range groups {
+		if i := slices.IndexFunc(records, func(r kafka.Record) bool { return r.Offset == group[0].Offset }); i > 0 {
+			first = records[i-1].Offset + 1
+		}
+		if err := w.store(x, first, group); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// lacks returns the runs of records that the archive does not have, and whether
+// it has the others just as they are.
+func (v *view) lacks(records []kafka.Record) (groups [][]kafka.Record, same bool, err error) {
+	same = true
+	err = v.readAround(records[0].Offset, records[len(records)-1].Offset+1, func(held []kafka.Record) error {
+		for i := range held {
+			n := slices.IndexFunc(records, func(r kafka.Record) bool { return r.Offset >= held[i].Offset })
+			if same = same && n >= 0 && equal(&records[n], &held[i]); !same {
+				break
+			}
+			if n > 0 {
+				groups = append(groups, records[:n])
+			}
+			records = records[n+1:]
+		}
+		return nil
+	})
+	if len(records) > 0 {
+		groups = append(groups, records)
+	}
+	return groups, same, err
+}
+
+func equal(a, b *kafka.Record) bool {
+	return a.Offset == b.Offset && bytes.Equal(a.Key, b.Key) && bytes.Equal(a.Value, b.Value) &&
+		slices.EqualFunc(a.Headers, b.Headers, func(a, b kafka.Header) bool { return a.Key == b.Key && bytes.Equal(a.Value, b.Value) })
+}
+
+// leadsTo reports whether the first batch of records is whole, and extends a seal
+// on the archived record before an offset.
+func (v *view) leadsTo(offset int64, records []kafka.Record) (linked bool, err error) {
+	for i := range records {
+		if next, ok := sealOf(&records[i]); ok {
+			err = v.readAround(offset-1, offset, func(held []kafka.Record) error {
+				if len(held) == 1 {
+					last, ok := sealOf(&held[0])
+					linked = ok && next.Extends(last.Head()) && next.Count <= i+1
+				}
+				return nil
+			})
+			break
+		}
+	}
+	return linked, err
+}
+
+func sealOf(r *kafka.Record) (seal.Seal, bool) {
+	text, _ := r.Header(seal.Header)
+	s, err := seal.Parse(text)
+	return s, err == nil
+}
+
+// startAnew moves a partition that the topic now contradicts into an archive of its
+// own. If records go on from some point in it, as after a topic was cut short, all
+// before that point is common to both, and is copied.
+func (w *Writer) startAnew(p kafka.Partition, records []kafka.Record, linked bool) error {
+	x := w.indexes[p]
+	var root string
+	for n := 1; ; n++ {
+		root = filepath.Join(w.root, earlier+strconv.Itoa(n))
+		if _, err := os.Lstat(partitionDir(root, p)); errors.Is(err, fs.ErrNotExist) {
+			break
+		} else if err != nil {
+			return err
+		}
+	}
+	old := x.view()
+	old.dir = partitionDir(root, p)
+	for prefix, text := range x.schemas {
+		w.schemas[prefix] = cmp.Or(w.schemas[prefix], text)
+	}
+	if err := makeDir(filepath.Dir(old.dir)); err != nil {
+		return err
+	}
+	if err := os.Rename(x.dir, old.dir); err != nil {
+		return err
+	}
+	w.log.Warn("the topic has other records than were archived, so it was made anew or rewritten; the earlier ones are kept apart", "partition", p.String(), "archive", root)
+	if err := errors.Join(durable.SyncDir(filepath.Dir(old.dir)), durable.SyncDir(filepath.Dir(x.dir)), x.refresh()); err != nil {
+		return err
+	}
+	for from := old.start; linked && from < records[0].Offset; {
+		err := old.read(from, records[0].Offset, func(held []kafka.Record, next int64) error {
+			first := from
+			from = next
+			return w.store(x, first, held)
+		})
+		if hole, ok := errors.AsType[*Hole](err); ok {
+			from = hole.To
+		} else if err != nil {
+			return err
+		}
+	}
+	return w.store(x, records[0].Offset, records)
+}
