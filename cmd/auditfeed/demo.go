@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -43,7 +44,14 @@ func demoCommand(a *app.App) *cobra.Command {
 				return err
 			}
 			defer d.Close()
-			exact, err := d.Run(ctx, nil)
+			d.Config.HTTP.Addr = cmp.Or(d.Config.HTTP.Addr, "127.0.0.1:0")
+			served, err := d.Serve(context.WithoutCancel(ctx))
+			if err != nil {
+				return err
+			}
+			defer served.Close()
+			fmt.Fprintln(a.Stderr, "The status page is at", served.URL)
+			exact, err := d.Run(ctx, served.Watcher)
 			if err == nil && !exact {
 				err = fmt.Errorf("%w: the feed differs from what the editors wrote", errViolation)
 			}

@@ -15,6 +15,15 @@ func runCommand(a *app.App) *cobra.Command {
   auditfeed run --source file:wal.csv --stdout`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			if a.Config.HTTP.Addr != "" {
+				served, err := a.Serve(cmd.Context())
+				if err != nil {
+					return err
+				}
+				defer served.Close()
+				p.Watcher = served.Watcher
+				a.Log.Info("serving status, metrics and probes", "url", served.URL)
+			}
 			err := a.Publish(cmd.Context(), p)
 			if p.Once {
 				return err

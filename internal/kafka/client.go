@@ -4,6 +4,7 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -42,6 +43,7 @@ type Client struct {
 	transport *kafkago.Transport
 	api       *kafkago.Client
 	reached   atomic.Bool
+	asked     atomic.Uint32 // how often mismatch has run
 }
 
 // New checks cfg, and connects to nothing.
@@ -99,7 +101,10 @@ func (c *Client) doWithin(ctx context.Context, step string, retryFor, timeout ti
 			// This is the one way to make kafka-go forget its leaders and dead connections.
 			c.transport.CloseIdleConnections()
 		}
-		return classify(err)
+		if err = classify(err); err != nil && !refusal.Is(err) && !c.reached.Load() {
+			return cmp.Or(c.mismatch(ctx), err)
+		}
+		return err
 	})
 	if err != nil && !c.reached.Load() && ctx.Err() == nil && !refusal.Is(err) {
 		return refusal.State(err, fmt.Sprintf("check that Kafka listens on %s, and whether it needs TLS or SASL", strings.Join(c.cfg.Brokers, ",")))
@@ -120,10 +125,7 @@ func classify(err error) error {
 		return refusal.Setting(err, "set kafka.tls.ca_file to the authority that signed the broker's certificate, and use the name in that certificate")
 	}
 	if _, ok := errors.AsType[tls.RecordHeaderError](err); ok {
-		return refusal.Setting(err, "this listener does not speak TLS: use the TLS port, or remove kafka.tls")
-	}
-	if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "remote error" {
-		return refusal.Setting(err, "the broker refused the TLS handshake: check kafka.tls.cert_file and key_file")
+		return refusal.Setting(err, "this listener does not speak TLS: "+noTLSFix)
 	}
 	code, _ := errors.AsType[kafkago.Error](err)
 	if fix, ok := fixes[code]; ok {

@@ -2,6 +2,7 @@ package kafka
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 
@@ -11,7 +12,6 @@ import (
 	"github.com/segmentio/kafka-go/sasl/scram"
 
 	"github.com/auditfeed/auditfeed/internal/refusal"
-	"github.com/auditfeed/auditfeed/internal/secret"
 )
 
 // SASL is how to sign in to a cluster.
@@ -48,7 +48,10 @@ func newMechanism(s SASL) (sasl.Mechanism, error) {
 		return nil, refusal.Setting(fmt.Errorf("unknown SASL mechanism %q", s.Mechanism), "use PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER")
 	}
 	if s.Secret == nil {
-		return nil, refusal.Setting(fmt.Errorf("SASL %s has no password or token", s.Mechanism), "set one")
+		return nil, refusal.Setting(fmt.Errorf("SASL %s has no password or token", s.Mechanism), "set password or password_file under kafka.sasl; for OAUTHBEARER, token, token_file or token_url")
+	}
+	if s.Username == "" && s.Mechanism != "OAUTHBEARER" {
+		return nil, refusal.Setting(fmt.Errorf("SASL %s has no user name", s.Mechanism), "set kafka.sasl.username")
 	}
 	return m, nil
 }
@@ -62,7 +65,8 @@ func (m mechanism) Start(ctx context.Context) (sasl.StateMachine, []byte, error)
 	}
 	fresh, err := m.with(m.Username, pass)
 	if err != nil {
-		return nil, nil, refusal.Setting(secret.Scrub(err, pass), "check the user name and password")
+		// The library's error quotes the password, or a character of it.
+		return nil, nil, refusal.Setting(errors.New("the user name or password has a character that SCRAM forbids"), "check them under kafka.sasl")
 	}
 	return fresh.Start(ctx)
 }
@@ -78,7 +82,7 @@ func (b bearer) Start(context.Context) (sasl.StateMachine, []byte, error) {
 
 func (bearer) Next(_ context.Context, challenge []byte) (bool, []byte, error) {
 	if len(challenge) > 0 {
-		return false, nil, fmt.Errorf("%w: %s", kafkago.SASLAuthenticationFailed, challenge)
+		return false, nil, fmt.Errorf("%w: %.200q", kafkago.SASLAuthenticationFailed, challenge)
 	}
 	return true, nil, nil
 }

@@ -7,7 +7,9 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"net"
 	"net/http"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -49,14 +51,21 @@ func New(cfg Config) (*Client, error) {
 	if u.Scheme != "http" && u.Scheme != "https" || u.Host == "" {
 		return nil, refusal.Setting(errors.New("the schema registry's URL is not http:// or https://"), "write --registry as in http://localhost:8081")
 	}
+	cfg.Username = cmp.Or(u.User.Username(), cfg.Username)
 	if password, ok := u.User.Password(); ok {
-		cfg.Username, cfg.Secret = u.User.Username(), func(context.Context) (string, error) { return password, nil }
+		cfg.Secret = func(context.Context) (string, error) { return password, nil }
+	}
+	if cfg.Username != "" && cfg.Secret == nil {
+		return nil, refusal.Setting(errors.New("the schema registry's user has no password"), "set registry.password or registry.password_file")
+	}
+	if cfg.TLS != nil && u.Scheme == "http" {
+		return nil, refusal.Setting(errors.New("registry.tls is set, and the registry's URL is http://"), "use https://, or remove registry.tls")
 	}
 	u.User = nil
 	transport := http.DefaultTransport.(*http.Transport).Clone()
 	transport.TLSClientConfig = cfg.TLS
 	c := &Client{cfg: cfg}
-	c.api, err = sr.NewClient(sr.URLs(u.String()), sr.UserAgent("auditfeed"), sr.PreReq(c.signIn),
+	c.api, err = sr.NewClient(sr.URLs(strings.TrimSuffix(u.String(), "/")), sr.UserAgent("auditfeed"), sr.PreReq(c.signIn),
 		sr.HTTPClient(&http.Client{Transport: transport, Timeout: 15 * time.Second}))
 	return c, err
 }
@@ -81,7 +90,8 @@ func Subject(topic string) string { return topic + "-value" }
 func (c *Client) Find(ctx context.Context, topic string) (id uint32, found bool, err error) {
 	err = c.do(ctx, "look up "+Subject(topic)+" in the schema registry", func() error {
 		s, err := c.api.LookupSchema(ctx, Subject(topic), sr.Schema{Schema: schemas.Text()})
-		if status(err) == http.StatusNotFound {
+		// 40401 and 40403 are a missing subject and schema; a wrong path has neither.
+		if r, ok := errors.AsType[*sr.ResponseError](err); ok && r.ErrorCode/100 == http.StatusNotFound {
 			return nil
 		}
 		id, found = uint32(s.ID), err == nil
@@ -107,6 +117,17 @@ func (c *Client) Ensure(ctx context.Context, topic string, readOnly bool) (uint3
 		return classify(err)
 	})
 	return id, err
+}
+
+// ReadOnly reports whether the registry says that a topic's subject takes no new
+// schema. One that does not say, or not to this user, may still refuse.
+func (c *Client) ReadOnly(ctx context.Context, topic string) bool {
+	for _, r := range c.api.Mode(sr.WithParams(ctx, sr.DefaultToGlobal), Subject(topic)) {
+		if r.Err == nil && r.Mode == sr.ModeReadOnly {
+			return true
+		}
+	}
+	return false
 }
 
 // Lookup is a schemas.Decoder's.
@@ -146,7 +167,10 @@ func classify(err error) error {
 	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
 		return refusal.Setting(err, "set registry.tls.ca_file to the authority that signed the registry's certificate")
 	}
-	if errors.Is(err, http.ErrSchemeMismatch) {
+	if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "remote error" {
+		return refusal.Setting(err, "set registry.tls.cert_file and key_file to a certificate that the registry trusts")
+	}
+	if _, ok := errors.AsType[tls.RecordHeaderError](err); ok || errors.Is(err, http.ErrSchemeMismatch) {
 		return refusal.Setting(err, "use http:// for this registry")
 	}
 	switch code := status(err); code {
@@ -157,7 +181,7 @@ func classify(err error) error {
 	case http.StatusConflict:
 		return refusal.Setting(err, "the subject holds an incompatible schema: use another --feed, or delete the subject")
 	case http.StatusNotFound, http.StatusBadRequest:
-		return refusal.Setting(fmt.Errorf("HTTP %d", code), "check that --registry is the base URL of a schema registry")
+		return refusal.Setting(fmt.Errorf("HTTP %d", code), "check that --registry is the base URL of a schema registry, and whether it needs https://")
 	}
 	return err
 }

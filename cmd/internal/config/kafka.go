@@ -148,6 +148,9 @@ func (s *SASL) Secret() Secret {
 type issuer struct{ *SASL }
 
 func (i issuer) Token() (*oauth2.Token, error) {
+	if u, err := secret.ParseURL(i.TokenURL); err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "" {
+		return nil, refusal.Setting(errors.New("kafka.sasl.token_url is not an http:// or https:// URL"), "give the issuer's token endpoint")
+	}
 	clientSecret, err := secret.Ref{Value: i.ClientSecret, File: i.ClientSecretFile}.Read()
 	if err != nil {
 		return nil, err
@@ -157,10 +160,17 @@ func (i issuer) Token() (*oauth2.Token, error) {
 	grant := clientcredentials.Config{ClientID: i.ClientID, ClientSecret: clientSecret, TokenURL: i.TokenURL, Scopes: i.Scopes}
 	token, err := grant.Token(ctx)
 	if r, ok := errors.AsType[*oauth2.RetrieveError](err); ok {
-		err = fmt.Errorf("the token endpoint answers %s %s", r.Response.Status, r.ErrorCode)
+		err = fmt.Errorf("it answers %s %.60s", r.Response.Status, r.ErrorCode)
 		if code := r.Response.StatusCode; code < http.StatusInternalServerError && code != http.StatusTooManyRequests {
 			err = refusal.Setting(err, "check token_url, client_id, client_secret and scopes under kafka.sasl")
 		}
 	}
-	return token, secret.Scrub(err, clientSecret)
+	if err != nil {
+		return nil, secret.Scrub(fmt.Errorf("get a token from kafka.sasl.token_url: %w", err), clientSecret)
+	}
+	if token.Expiry.IsZero() {
+		// It would be reused for good, and the broker does hold it to its expiry.
+		token.Expiry = time.Now()
+	}
+	return token, nil
 }

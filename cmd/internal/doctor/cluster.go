@@ -1,0 +1,182 @@
+package doctor
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/auditfeed/auditfeed/internal/kafka"
+	"github.com/auditfeed/auditfeed/internal/refusal"
+	"github.com/auditfeed/auditfeed/internal/registry"
+)
+
+const (
+	// answerWait bounds a check that needs only a few requests.
+	answerWait = 10 * time.Second
+	brokerFix  = "check that every broker is up, and that this machine can reach the addresses that they advertise"
+	// roomyBatch is the size below which ordinary pastes may be cut short.
+	roomyBatch = 256 << 10
+)
+
+// Cluster checks the connection, and a role's ACLs and topics. It returns the
+// streams whose topics are open to the role, whether or not they exist yet.
+func (r *Report) Cluster(ctx context.Context, c *kafka.Client, f Feed, role string) (open []string) {
+	brokers, err := c.Brokers(ctx)
+	if r.Fails("kafka", err, "check --brokers") {
+		r.Skip("ACLs and topics", "they need Kafka")
+		return nil
+	}
+	r.Pass("kafka", "connected to a cluster of %s", plural(brokers, "broker"))
+
+	forbidden, failed := map[string]bool{}, r.Failed
+	for _, acl := range f.ACLs(role) {
+		lacking, err := acl.lacking(ctx, c)
+		if r.Fails("ACLs", err, brokerFix) {
+			return nil
+		}
+		if len(lacking.Operations) > 0 {
+			forbidden[acl.Resource+acl.Name] = true
+			for _, op := range lacking.Operations {
+				one := acl
+				one.Operations = []kafka.Operation{op}
+				r.Fails("ACLs", fmt.Errorf("%s on %s %s is not allowed", op, acl.Resource, acl.Name), one.command())
+			}
+		}
+	}
+	if r.Failed == failed {
+		r.Pass("ACLs", "nothing that the %s needs is refused", role)
+	}
+	for _, stream := range slices.Concat(f.Reads(role), f.Writes(role)) {
+		spec := f.Spec(stream)
+		name := "topic " + spec.Name
+		if forbidden[topicResource+spec.Name] {
+			r.Skip(name, "it needs its ACLs")
+			continue
+		}
+		if slices.Contains(f.Writes(role), stream) {
+			err = r.writtenTopic(ctx, c, name, spec, IsEvents(stream), brokers)
+		} else {
+			err = r.readTopic(ctx, c, name, spec)
+		}
+		if !r.Fails(name, err, brokerFix) {
+			open = append(open, stream)
+		} else if !refusal.Is(err) {
+			break // each further topic would wait out the same outage
+		}
+	}
+	return open
+}
+
+// lacking returns the ACL with only those of its operations that are forbidden.
+func (a ACL) lacking(ctx context.Context, c *kafka.Client) (ACL, error) {
+	ask := map[string]func(context.Context, string) (kafka.Rights, error){
+		topicResource: c.TopicRights, groupResource: c.GroupRights, idResource: c.TransactionalIDRights,
+	}[a.Resource]
+	rights, err := ask(ctx, a.Name)
+	a.Operations = slices.DeleteFunc(slices.Clone(a.Operations), func(op kafka.Operation) bool { return !rights.Lack(op) })
+	return a, err
+}
+
+func (r *Report) readTopic(ctx context.Context, c *kafka.Client, name string, spec kafka.Spec) error {
+	n, err := c.Partitions(ctx, spec.Name)
+	if err == nil && n == 0 {
+		r.Warn(name, "it does not exist yet", "check --feed; its writer creates it when it starts")
+	} else if err == nil {
+		r.Pass(name, "%s", plural(n, "partition"))
+	}
+	return err
+}
+
+func (r *Report) writtenTopic(ctx context.Context, c *kafka.Client, name string, spec kafka.Spec, events bool, brokers int) error {
+	t, err := c.Describe(ctx, spec.Name)
+	if err != nil {
+		return err
+	}
+	if t.Partitions == 0 {
+		spec.Replication = cmp.Or(spec.Replication, min(3, brokers))
+		if err := c.CouldCreate(ctx, spec); err != nil {
+			return fmt.Errorf("it does not exist: %w", err)
+		}
+		r.Pass(name, "it will be created, with %s and %s", plural(spec.Partitions, "partition"), plural(spec.Replication, "replica"))
+		return nil
+	}
+	// Only a request to a leader shows that the advertised address works.
+	if _, _, err := c.Bounds(ctx, kafka.Partition{Topic: t.Name}); err != nil {
+		return err
+	}
+	faults := judgeTopic(t, spec.Compacted, events)
+	for _, c := range faults {
+		c.Name = name
+		r.add(c)
+	}
+	if len(faults) == 0 {
+		r.Pass(name, "%s, %s, batches of up to %d bytes", plural(t.Partitions, "partition"), plural(t.Replication, "replica"), t.MaxBatch())
+	}
+	return nil
+}
+
+// judgeTopic returns what is wrong with a topic's settings.
+func judgeTopic(t kafka.Topic, checkpoints, events bool) (faults []Check) {
+	fault := func(outcome, setting, format string, args ...any) {
+		faults = append(faults, Check{Outcome: outcome, Detail: fmt.Sprintf(format, args...), Fix: fmt.Sprintf(
+			`kafka-configs --bootstrap-server "$BROKERS" --alter --topic %s --add-config %s`, t.Name, setting)})
+	}
+	switch policy := t.Configs["cleanup.policy"]; {
+	case checkpoints && policy != "compact":
+		fault(Warn, "cleanup.policy=compact", "its cleanup.policy is %s, so it grows without end or loses the checkpoint to retention", policy)
+	case !checkpoints && t.Compacted():
+		fault(Fail, "cleanup.policy=delete", "it is compacted, so it would keep only the last record of each key")
+	}
+	for _, name := range []string{"retention.ms", "retention.bytes"} {
+		if limit, err := strconv.ParseInt(t.Configs[name], 10, 64); events && err == nil && limit >= 0 {
+			fault(Warn, name+"=-1", "its %s is %d, so history is deleted, and the feed then cannot recover without its checkpoint", name, limit)
+		}
+	}
+	switch inSync, err := strconv.Atoi(t.Configs["min.insync.replicas"]); {
+	case err == nil && inSync > t.Replication:
+		fault(Fail, fmt.Sprint("min.insync.replicas=", min(2, t.Replication)), "its min.insync.replicas is %d, and it has only %s", inSync, plural(t.Replication, "replica"))
+	case t.Replication == 1:
+		faults = append(faults, Check{Outcome: Warn, Detail: "it has 1 replica, so it is lost with one disk", Fix: "in production, give it three replicas"})
+	case err == nil && inSync < 2:
+		fault(Warn, "min.insync.replicas=2", "its min.insync.replicas is %d, so an acknowledged event can be lost with one broker", inSync)
+	}
+	if !checkpoints && t.MaxBatch() < roomyBatch {
+		fault(Warn, "max.message.bytes=1048588", "its max.message.bytes is %d, and a larger event is cut short", t.MaxBatch())
+	}
+	return faults
+}
+
+// Registry checks that the topics' subjects hold the schema or, for one who
+// registers, could be given it. It reports whether the registry answered.
+func (r *Report) Registry(ctx context.Context, c *registry.Client, topics []string, registers, readOnly bool) bool {
+	const registerFix = `have the output of "auditfeed schema" registered under that subject`
+	var present, absent []string
+	for _, topic := range topics {
+		ctx, cancel := context.WithTimeout(ctx, answerWait)
+		_, found, err := c.Find(ctx, topic)
+		closed := err == nil && !found && registers && (readOnly || c.ReadOnly(ctx, topic))
+		cancel()
+		switch subject := registry.Subject(topic); {
+		case r.Fails("registry", err, "check --registry"):
+			return false
+		case found:
+			present = append(present, subject)
+		case closed:
+			r.Fails("registry", errors.New("it is read-only, and lacks this release's schema under "+subject), registerFix)
+		default:
+			absent = append(absent, subject)
+		}
+	}
+	if len(present) > 0 {
+		r.Pass("registry", "the schema is registered under %s", strings.Join(present, ", "))
+	}
+	if len(absent) > 0 {
+		r.Pass("registry", "it answers; the writer will register %s, which needs the right to", strings.Join(absent, ", "))
+	}
+	return true
+}

@@ -1,0 +1,206 @@
+package doctor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/auditfeed/auditfeed/cmd/internal/config"
+	"github.com/auditfeed/auditfeed/internal/refusal"
+	"github.com/auditfeed/auditfeed/internal/warehouse"
+	"github.com/auditfeed/auditfeed/source"
+)
+
+const (
+	// connectWait bounds the first contact, which wakes no warehouse.
+	connectWait = 20 * time.Second
+	// maxFaults is how many unreadable tables of one kind are named.
+	maxFaults = 10
+	// maxSampled is how many data tables are tried, at a statement each.
+	maxSampled   = 25
+	warehouseFix = "check that the warehouse is running, and that this machine can reach it"
+)
+
+// Source checks one warehouse, and returns its identity if it answered. A saved
+// export has nothing but a WAL.
+func (r *Report) Source(ctx context.Context, w warehouse.Warehouse, s config.Source, export bool) (identity string, reached bool) {
+	x := &examination{Report: r, w: w, s: s}
+	connectCtx, cancel := ctx, func() {}
+	if !export { // which is read whole at the first call
+		connectCtx, cancel = context.WithTimeout(ctx, connectWait)
+	}
+	defer cancel()
+	identity, err := w.Identity(connectCtx)
+	if err == nil {
+		_, err = w.Probe(connectCtx, source.Scope{Schemas: x.firstSchemas(), Match: func(source.Table) bool { return false }})
+	}
+	if r.Fails(x.name("connection"), err, warehouseFix) {
+		r.Skip(x.name("tables"), "they need the connection")
+		return "", false
+	}
+	r.Pass(x.name("connection"), "%s", identity)
+	if s.WAL.Enabled.On() {
+		if inputs := x.wal(ctx); len(inputs) > 0 && s.WAL.OldValues.On() && !export {
+			x.dataTables(ctx, inputs)
+		}
+	}
+	if s.DDL.Enabled.On() && !export {
+		x.catalog(ctx)
+	}
+	if s.Jobs.Enabled.On() && !export {
+		x.hevo(ctx)
+	}
+	if scheduler, ok := w.(warehouse.Scheduler); ok && s.Jobs.Runs {
+		x.runs(ctx, scheduler)
+	}
+	return identity, true
+}
+
+// examination is the checks of one source.
+type examination struct {
+	*Report
+	w warehouse.Warehouse
+	s config.Source
+}
+
+func (x *examination) name(check string) string { return "source " + x.s.Name + ", " + check }
+
+func (x *examination) firstSchemas() []string {
+	switch {
+	case x.s.WAL.Enabled.On():
+		return x.s.WAL.Schemas
+	case x.s.DDL.Enabled.On():
+		return x.s.Schemas
+	}
+	return x.s.Jobs.Schemas
+}
+
+func (x *examination) list(ctx context.Context, name string, scope source.Scope) (tables []source.Table, ok bool) {
+	stamps, err := x.w.Probe(ctx, scope)
+	for _, s := range stamps {
+		tables = append(tables, s.Table)
+	}
+	return tables, !x.Fails(name, err, warehouseFix)
+}
+
+// WALScope selects the WAL tables that a source follows.
+func WALScope(s config.Source) source.Scope {
+	return source.Scope{Schemas: s.WAL.Schemas, Match: func(t source.Table) bool {
+		id := strings.TrimPrefix(strings.ToLower(t.Name), "sigds_wal_")
+		return source.IsWAL(t) && (s.WAL.Connection == "" || strings.HasPrefix(id, "ds_") || source.DSID(id) == source.DSID(s.WAL.Connection))
+	}}
+}
+
+// wal returns the ds_ids that it found.
+func (x *examination) wal(ctx context.Context) (inputs map[string]bool) {
+	name := x.name("WAL tables")
+	tables, ok := x.list(ctx, name, WALScope(x.s))
+	if ok && len(tables) == 0 {
+		x.Warn(name, "no SIGDS_WAL_ table can be seen", "name Sigma's write-back schema in the URL or under wal.schemas, and grant SELECT on its present and future tables")
+	}
+	if len(tables) == 0 {
+		return nil
+	}
+	before := x.Failed
+	var edits int64
+	inputs = map[string]bool{}
+	for _, t := range x.tally(ctx, name, tables, before+maxFaults) {
+		if t.DSID == "" {
+			x.Warn(name, fmt.Sprintf("%s has %s with no usable ds_id or edit_num", t.Table, plural(t.Count, "row")), "nothing, if that is expected: each is published as an unreadable notice")
+			continue
+		}
+		edits, inputs[t.DSID] = edits+t.Count, true
+	}
+	if x.Failed == before {
+		x.Pass(name, "%s with all five columns, holding %s of %s", plural(len(tables), "table"), plural(edits, "edit"), plural(len(inputs), "input table"))
+	}
+	return inputs
+}
+
+// tally halves a refused list until it has the tables at fault, so that a thousand
+// sound tables do not cost a thousand statements.
+func (x *examination) tally(ctx context.Context, name string, tables []source.Table, failLimit int) []source.Tally {
+	if x.Failed >= failLimit {
+		return nil
+	}
+	tallies, err := x.w.Tally(ctx, tables)
+	if half := len(tables) / 2; half > 0 && (refusal.Is(err) || errors.Is(err, warehouse.ErrNoTable)) {
+		return append(x.tally(ctx, name, tables[:half], failLimit), x.tally(ctx, name, tables[half:], failLimit)...)
+	}
+	x.Fails(name, err, warehouseFix)
+	return tallies
+}
+
+func (x *examination) dataTables(ctx context.Context, inputs map[string]bool) {
+	const fix = "grant SELECT on the SIGDS_ tables and name their schema under wal.data_schemas, or set wal.old_values to false"
+	name, scope := x.name("data tables"), source.Scope{Schemas: x.s.WAL.DataSchemas, Match: func(t source.Table) bool {
+		id, _ := source.DataTable(t)
+		return inputs[id]
+	}}
+	if len(scope.Schemas) == 0 {
+		scope.Schemas = x.s.WAL.Schemas
+	}
+	tables, ok := x.list(ctx, name, scope)
+	if !ok {
+		return
+	}
+	before := x.Warnings
+	if missing := len(inputs) - len(tables); missing > 0 {
+		x.Warn(name, fmt.Sprintf("none can be seen for %d of %s, whose old values will be unknown", missing, plural(len(inputs), "input table")), fix)
+	}
+	sample := tables[:min(len(tables), maxSampled)]
+	for _, t := range sample {
+		if err := x.w.Versions(ctx, t, -1, -1, func(source.Row) error { return nil }); err != nil {
+			cause, fix := explain(err, fix)
+			if x.Warn(name, "old values will be unknown: "+cause, fix); !refusal.Is(err) || x.Warnings >= before+maxFaults {
+				break
+			}
+		}
+	}
+	if x.Warnings == before {
+		x.Pass(name, "every input table has one, and the %d that were tried can be read", len(sample))
+	}
+}
+
+func (x *examination) catalog(ctx context.Context) {
+	name := x.name("catalog")
+	switch tables, err := x.w.Catalog(ctx, source.Scope{Schemas: x.s.Schemas}); {
+	case x.Fails(name, err, warehouseFix):
+	case len(tables) == 0:
+		x.Warn(name, "no table can be seen, so no schema change will be", "check the source's schemas, and grant a right on their tables")
+	default:
+		x.Pass(name, "the columns of %s can be seen", plural(len(tables), "table"))
+	}
+}
+
+var errReadable = errors.New("a row was read")
+
+func (x *examination) hevo(ctx context.Context) {
+	name, before := x.name("Hevo's tables"), x.Failed
+	tables, _ := x.list(ctx, name, source.Scope{Schemas: x.s.Jobs.Schemas, Match: func(t source.Table) bool {
+		return slices.Contains([]string{"job_details", "object_details"}, strings.ToLower(t.Name))
+	}})
+	for _, t := range tables {
+		if err := x.w.Rows(ctx, t, func(source.Row) error { return errReadable }); !errors.Is(err, errReadable) {
+			x.Fails(name, err, warehouseFix)
+		}
+	}
+	switch {
+	case x.Failed > before:
+	case len(tables) == 0:
+		x.Pass(name, "there are none; they are followed if they appear")
+	default:
+		x.Pass(name, "%s can be read", plural(len(tables), "table"))
+	}
+}
+
+func (x *examination) runs(ctx context.Context, s warehouse.Scheduler) {
+	name := x.name("job runs")
+	err := s.Runs(ctx, time.Now().Add(-time.Hour), func(source.Run) error { return errReadable })
+	if errors.Is(err, errReadable) || !x.Fails(name, err, warehouseFix) {
+		x.Pass(name, "their history can be read")
+	}
+}

@@ -1,0 +1,191 @@
+package status
+
+import (
+	"cmp"
+	"maps"
+	"sync"
+	"time"
+
+	"github.com/auditfeed/auditfeed/internal/feed"
+	"github.com/auditfeed/auditfeed/schemas"
+)
+
+// streams are those that the publisher writes.
+var streams = []string{feed.Edits, feed.DDL, feed.Jobs}
+
+// Options describe the feed that is shown.
+type Options struct {
+	Feed, Version string
+	// Sources are the configured names. They alone become labels of metrics.
+	Sources []string
+	// Heartbeat is the publisher's. Zero is its default of five minutes.
+	Heartbeat time.Duration
+	// Tail, if not nil, adds what other processes have published.
+	Tail *Tail
+	Now  func() time.Time
+}
+
+// Monitor watches one process publish. It is safe for concurrent use.
+type Monitor struct {
+	opts Options
+
+	mu      sync.Mutex
+	role    string
+	board   *board
+	tallies []tally // by source; there are too few for a map to be quicker
+	notices map[string]int64
+}
+
+// tally is one source's counters.
+type tally struct {
+	source     string
+	events     Step
+	statements int64
+	// delay is from the time of the latest live edit to its publication.
+	delay time.Duration
+}
+
+// otherNotice counts the types that this release does not know.
+const otherNotice = "other"
+
+// NewMonitor returns the monitor of a process that has no role yet.
+func NewMonitor(opts Options) *Monitor {
+	if opts.Now == nil {
+		opts.Now = time.Now
+	}
+	m := &Monitor{opts: opts, role: Starting, board: newBoard(), notices: map[string]int64{}}
+	for _, name := range opts.Sources {
+		m.tallies = append(m.tallies, tally{source: name})
+	}
+	// Prometheus sees a counter's first rise only if it has seen the zero.
+	for _, t := range []string{
+		schemas.NoticeGap, schemas.NoticeConflict, schemas.NoticeUnreadable, schemas.NoticeRowsMissing,
+		schemas.NoticeSchemaMissing, schemas.NoticeConfigChanged, otherNotice,
+	} {
+		m.notices[t] = 0
+	}
+	return m
+}
+
+// tally returns nil for a source that is not configured.
+func (m *Monitor) tally(source string) *tally {
+	for i := range m.tallies {
+		if m.tallies[i].source == source {
+			return &m.tallies[i]
+		}
+	}
+	return nil
+}
+
+// Appended implements producer.Observer. It is on the path of every event.
+func (m *Monitor) Appended(_ string, e *schemas.Event) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.board.add(e)
+	if e.Notice != nil {
+		noticeType := m.noticeType(e.Notice.NoticeType)
+		m.notices[noticeType]++
+	}
+	if e.SourceName == nil {
+		return
+	}
+	switch t := m.tally(*e.SourceName); {
+	case t == nil:
+	case e.Edit != nil:
+		if t.events.Edits++; !e.Backfill && !e.Edit.Late && e.OccurredAt != nil {
+			t.delay = e.PublishedAt.Sub(*e.OccurredAt)
+		}
+	case e.DDL != nil:
+		t.events.DDL++
+	case e.Job != nil:
+		t.events.Jobs++
+	}
+}
+
+// noticeType returns the monitor's own string for a type, and never keeps the event's.
+func (m *Monitor) noticeType(given string) string {
+	for known := range m.notices {
+		if known == given {
+			return known
+		}
+	}
+	return otherNotice
+}
+
+// Backlog implements producer.Observer.
+func (m *Monitor) Backlog(topic, source, key string, n int64) {
+	if topic != feed.Edits {
+		return
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if t := m.board.table(key); t != nil {
+		if t.waiting == 0 {
+			t.since = m.opts.Now()
+		}
+		t.source, t.waiting = source, n
+	}
+}
+
+// Polled implements producer.Observer.
+func (m *Monitor) Polled(topic string, h schemas.SourceHealth) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	key, s := sourceKey{h.SourceName, topic}, newSource(topic, h)
+	// A new session knows nothing of the last one's polls.
+	s.CheckedAt = cmp.Or(s.CheckedAt, m.board.sources[key].CheckedAt)
+	m.board.sources[key] = s
+}
+
+// Role is told when the process starts to publish, or to stand by.
+func (m *Monitor) Role(publishing bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if publishing {
+		m.role = Publisher
+		return
+	}
+	// Health and lag are now another process's to report.
+	m.role = Standby
+	clear(m.board.sources)
+	for _, t := range m.board.tables {
+		t.waiting = 0
+	}
+}
+
+// Statement is told of each statement to a source's warehouse.
+func (m *Monitor) Statement(source string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if t := m.tally(source); t != nil {
+		t.statements++
+	}
+}
+
+func (m *Monitor) currentRole() string {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.role
+}
+
+// Report returns what is known now. It never waits for Kafka.
+func (m *Monitor) Report() *Report {
+	b, unread := newBoard(), []string(nil)
+	if m.opts.Tail != nil {
+		unread = m.opts.Tail.copyTo(b)
+	}
+	m.mu.Lock()
+	role := m.role
+	if b.merge(m.board); role == Publisher {
+		b.sources = maps.Clone(m.board.sources)
+	}
+	m.mu.Unlock()
+	return m.opts.report(b, role, unread)
+}
+
+func (o Options) report(b *board, role string, unread []string) *Report {
+	r := &Report{Feed: o.Feed, At: o.Now().UTC(), Role: role, Unread: append([]string{}, unread...)}
+	b.fill(r)
+	r.State = r.judge(cmp.Or(o.Heartbeat, 5*time.Minute))
+	return r
+}

@@ -1,0 +1,69 @@
+package status
+
+import (
+	"bytes"
+	"embed"
+	"html/template"
+	"net/http"
+
+	"github.com/auditfeed/auditfeed/internal/inert"
+)
+
+//go:embed page
+var pageFiles embed.FS
+
+// The page is made here, where html/template escapes every text. Its script only
+// fetches it again.
+var page = template.Must(template.New("page.html").
+	Funcs(template.FuncMap{"count": count, "inert": inert.Terminal, "chart": newChart}).
+	ParseFS(pageFiles, "page/page.html"))
+
+func servePage(w http.ResponseWriter, r *Report) {
+	var b bytes.Buffer
+	if err := page.Execute(&b, r); err != nil {
+		http.Error(w, err.Error(), http.StatusInternalServerError)
+		return
+	}
+	w.Header().Set("Content-Type", "text/html; charset=utf-8")
+	_, _ = b.WriteTo(w)
+}
+
+// chart is stacked bars in a box that is 10 units a step wide, and 100 high.
+type chart struct {
+	Top   int64 // the count at the upper edge
+	Width int
+	Bars  []bar
+}
+
+type bar struct {
+	Stream    string
+	Count     int64
+	X         int
+	Y, Height float32
+}
+
+func newChart(a Activity) chart {
+	c := chart{Top: roundUp(a.peak()), Width: 10 * len(a.Steps)}
+	for i, s := range a.Steps {
+		y := float32(100)
+		for j, n := range []int64{s.Edits, s.DDL, s.Jobs} {
+			if n > 0 {
+				height := 100 * float32(n) / float32(c.Top)
+				y -= height
+				c.Bars = append(c.Bars, bar{streams[j], n, 10*i + 1, y, height})
+			}
+		}
+	}
+	return c
+}
+
+// roundUp returns a round number, no less than n, for the chart's scale.
+func roundUp(n int64) int64 {
+	for unit := int64(1); ; unit *= 10 {
+		for _, digit := range []int64{2, 3, 5, 8, 10} {
+			if digit*unit >= n {
+				return digit * unit
+			}
+		}
+	}
+}

@@ -1,0 +1,80 @@
+package status
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/auditfeed/auditfeed/internal/inert"
+)
+
+// printedTables keeps the text to about a screen.
+const printedTables = 20
+
+// WriteText writes the report for a terminal.
+func (r *Report) WriteText(w io.Writer) error {
+	var b bytes.Buffer
+	table := tabwriter.NewWriter(&b, 0, 0, 2, ' ', 0)
+	row := func(cells ...string) {
+		for i, c := range cells {
+			cells[i] = inert.Terminal(c)
+		}
+		fmt.Fprintln(table, strings.Join(cells, "\t"))
+	}
+	section := func(rows int, headings ...string) {
+		if rows > 0 {
+			row()
+			row(headings...)
+		}
+	}
+	sum := r.Activity.Sum()
+	row(fmt.Sprintf("Feed %s: %s. %s", r.Feed, strings.ToLower(r.Headline()), r.Viewpoint()))
+	row(fmt.Sprintf("Input tables: %d. Their events: %s. Edits waiting: %s. Last published: %s.", r.TableCount, count(r.Events), count(r.LagEdits), r.Ago(r.LastPublishedAt)))
+	row(fmt.Sprintf("Last %s: %s edits, %s schema changes, %s job states.", r.Activity.Span(), count(sum.Edits), count(sum.DDL), count(sum.Jobs)))
+	if sum.total() > 0 {
+		row(r.Activity.sparkline())
+	}
+	section(len(r.Sources), "SOURCE", "STREAM", "LAST GOOD POLL", "HEALTH")
+	for _, s := range r.Sources {
+		health := "healthy"
+		if !s.Healthy {
+			health = "unhealthy: " + s.Problem
+		}
+		row(s.Name, s.Stream, r.Ago(s.CheckedAt), health)
+	}
+	section(len(r.Tables), "INPUT TABLE", "DS_ID", "EVENTS", "LAST EDIT", "LAG")
+	for _, t := range r.Tables[:min(len(r.Tables), printedTables)] {
+		row(inert.Clip(t.Title, 40), t.DSID, count(t.Events), r.Ago(t.LastEditAt), t.Lag())
+	}
+	if r.TableCount > printedTables {
+		row(fmt.Sprintf("and %d more", r.TableCount-printedTables))
+	}
+	section(len(r.Notices), "NOTICE", "WHEN", "ABOUT", "DETAIL")
+	for _, n := range r.Notices {
+		row(n.Type, r.Ago(&n.At), n.Subject(), n.Detail)
+	}
+	section(len(r.Alerts), "ALERT", "SEVERITY", "WHEN", "MATCHES", "ABOUT")
+	for _, a := range r.Alerts {
+		row(a.Rule, a.Severity, r.Ago(&a.At), count(a.Matches), a.About)
+	}
+	section(len(r.Unread), "NOT READ")
+	for _, why := range r.Unread {
+		row(why)
+	}
+	if err := table.Flush(); err != nil {
+		return err
+	}
+	_, err := b.WriteTo(w)
+	return err
+}
+
+func (a Activity) sparkline() string {
+	levels, peak := []rune("·▁▂▃▄▅▆▇█"), max(1, a.peak())
+	line := make([]rune, len(a.Steps))
+	for i, s := range a.Steps {
+		line[i] = levels[min(8, max(0, (8*s.total()+peak-1)/peak))]
+	}
+	return string(line)
+}

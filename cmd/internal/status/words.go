@@ -1,0 +1,89 @@
+package status
+
+import (
+	"fmt"
+	"strconv"
+	"time"
+)
+
+// The page and the terminal word their figures alike.
+
+const none = "–"
+
+// count groups a number's digits in threes.
+func count(n int64) string {
+	s := strconv.FormatInt(n, 10)
+	for i := len(s) - 3; i > 0 && s[i-1] != '-'; i -= 3 {
+		s = s[:i] + "," + s[i:]
+	}
+	return s
+}
+
+// span gives a duration in its largest unit.
+func span(d time.Duration) string {
+	switch {
+	case d < time.Minute:
+		return fmt.Sprintf("%d s", max(0, d/time.Second))
+	case d < 2*time.Hour:
+		return fmt.Sprintf("%d min", d/time.Minute)
+	case d < 48*time.Hour:
+		return fmt.Sprintf("%d h", d/time.Hour)
+	}
+	return fmt.Sprintf("%d days", d/(24*time.Hour))
+}
+
+// Ago says how long before the report something was.
+func (r *Report) Ago(t *time.Time) string {
+	switch {
+	case t == nil:
+		return none
+	case r.At.Sub(*t) < time.Second:
+		return "just now"
+	}
+	return span(r.At.Sub(*t)) + " ago"
+}
+
+// Lag says how far a table is behind.
+func (t Table) Lag() string {
+	switch {
+	case t.LagEdits == nil || t.LagSeconds == nil:
+		return none
+	case *t.LagEdits == 0:
+		return "caught up"
+	}
+	return fmt.Sprintf("%s waiting, %s", count(*t.LagEdits), span(time.Duration(*t.LagSeconds*float64(time.Second))))
+}
+
+// Subject says what a notice is about.
+func (n Notice) Subject() string {
+	switch {
+	case n.FirstEditNum == nil || n.LastEditNum == nil:
+		return n.About
+	case *n.FirstEditNum == *n.LastEditNum:
+		return fmt.Sprintf("%s, edit %d", n.About, *n.FirstEditNum)
+	}
+	return fmt.Sprintf("%s, edits %d to %d", n.About, *n.FirstEditNum, *n.LastEditNum)
+}
+
+// Span is the time that the chart covers.
+func (a Activity) Span() string {
+	return span(time.Duration(a.StepSeconds*int64(len(a.Steps))) * time.Second)
+}
+
+// Sum adds up the steps.
+func (a Activity) Sum() (sum Step) {
+	for _, s := range a.Steps {
+		sum = Step{sum.Edits + s.Edits, sum.DDL + s.DDL, sum.Jobs + s.Jobs}
+	}
+	return sum
+}
+
+func (a Activity) peak() (peak int64) {
+	for _, s := range a.Steps {
+		peak = max(peak, s.total())
+	}
+	return peak
+}
+
+// Lags reports whether the table is known to have edits waiting.
+func (t Table) Lags() bool { return t.LagEdits != nil && *t.LagEdits > 0 }

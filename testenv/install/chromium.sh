@@ -1,0 +1,2 @@
+debian chromium fonts-dejavu-core
+ln -s "$(command -v chromium)" chromium

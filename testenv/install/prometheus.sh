@@ -1,0 +1,1 @@
+conda prometheus=2.34.0
