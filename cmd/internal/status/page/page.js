@@ -13,6 +13,7 @@ async function refresh() {
     }
     document.getElementById("lost").hidden = fresh !== null;
     if (fresh) {
+      fresh.className = "refreshed";
       document.querySelector("main").replaceWith(fresh);
     }
   }
