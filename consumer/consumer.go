@@ -90,7 +90,8 @@ type Options struct {
 	// Follow goes on past the present end, until the context ends.
 	Follow bool
 	// Group shares the partitions with the other members of a Kafka consumer group,
-	// and keeps the positions there.
+	// and keeps the positions there. Without Follow, Read returns when the whole
+	// group has caught up.
 	Group string
 
 	// A partition starts at the first of these that it has: the group's position,

@@ -1,6 +1,7 @@
 package consumer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -25,6 +26,16 @@ type cursor struct {
 	batch   Batch // what is gathered for the next delivery
 	size    int
 	unsound []Record // raw records that wait for a seal to follow them
+
+	// anchor is the last seal that was accepted, and anchored the offset after it.
+	anchor    seal.Head
+	anchored  int64
+	rechecked bool // the anchor has been looked for since the last fetch
+	// doubted are untrusted batches. If they turn out to be the feed's own, the
+	// caller is asked for the key, and must not have been told that they are foreign.
+	doubted *Problem
+	// passed is the last untrusted batch before from, whose key is not needed.
+	passed seal.Head
 }
 
 // A Batch ends at the first seal past either of these.
@@ -33,99 +44,15 @@ const (
 	batchBytes  = 1 << 20
 )
 
-func (x *read) newCursor(ctx context.Context, p kafka.Partition) (*cursor, error) {
-	start, end, err := x.feed.Records.Bounds(ctx, p)
-	if err != nil {
-		return nil, err
-	}
-	c := &cursor{read: x, p: p, end: end}
-	at, ok := x.at(p)
-	if !ok {
-		if at.Offset, err = c.firstOffset(ctx, start); err != nil {
-			return nil, err
-		}
-		x.reach(p, c.position(at.Offset, ""))
-	}
-	return c, c.seek(ctx, at, start)
-}
-
-// firstOffset is where a partition with no position starts. It is 0 if the
-// caller wants records that may have been trimmed, so that it is told of them.
-func (c *cursor) firstOffset(ctx context.Context, start int64) (int64, error) {
-	if c.opts.Latest && slices.Contains(c.known, c.p) {
-		return c.end, nil
-	}
-	if c.opts.Since.IsZero() {
-		return 0, nil
-	}
-	offset, err := c.feed.Records.OffsetAt(ctx, c.p, c.opts.Since)
-	switch {
-	case offset < 0:
-		return c.end, err
-	case offset == start:
-		return 0, err
-	}
-	return offset, err
-}
-
-// seek prepares to deliver from a position.
-func (c *cursor) seek(ctx context.Context, at Position, start int64) error {
-	c.chain, c.from = c.feed.Chain(c.streams[c.p.Topic], c.p.Index), at.Offset
-	head, linked := parseHead(at.Chain)
-	if linked && at.Offset > start && at.Offset <= c.end {
-		var err error
-		if linked, err = c.endsWith(ctx, at.Offset, head); err != nil {
-			return err
-		}
-		if !linked {
-			return c.startOver(ctx, at, start)
-		}
-	}
-	switch {
-	case at.Offset > c.end && linked:
-		return c.startOver(ctx, at, start)
-	case at.Offset < start:
-		c.next, c.from, c.chain.Midway = start, start, true
-		return c.problem(Trimmed, at.Offset, start-1, "retention has removed them")
-	case linked:
-		c.next, c.chain.Head = at.Offset, head
-	default:
-		// The offset may be inside a batch, which is checked only as a whole.
-		c.from = min(at.Offset, c.end)
-		c.next = max(start, c.from-seal.MaxRecords)
-		c.chain.Midway = c.next > 0
-	}
-	return nil
-}
-
-// endsWith reports whether the record before an offset carries head's seal.
-func (c *cursor) endsWith(ctx context.Context, offset int64, head seal.Head) (found bool, err error) {
-	err = c.feed.Records.Read(ctx, c.p, offset-1, offset, func(records []kafka.Record, _ kafka.Progress) error {
-		found = found || len(records) == 1 && seal.Ends(&records[0], head)
-		return nil
-	})
-	if _, ok := errors.AsType[*archive.Hole](err); ok {
-		return true, nil // as for a trimmed record, nothing says otherwise
-	}
-	return found, err
-}
-
-// startOver reads a partition that was made anew from its beginning. To go on
-// from the old offset would skip events.
-func (c *cursor) startOver(ctx context.Context, old Position, start int64) error {
-	if err := c.problem(Break, old.Offset, old.Offset, "the partition is not the one that this position was taken in, so it is read from its beginning"); err != nil {
-		return err
-	}
-	c.reach(c.p, c.position(0, ""))
-	return c.seek(ctx, Position{}, start)
-}
-
 func (c *cursor) run(ctx context.Context) error {
-	to := c.end
-	if c.opts.Follow {
-		to = kafka.Forever
-	}
-	for c.from < to {
+	for {
+		to := c.end
+		if c.opts.Follow {
+			to = kafka.Forever
+		}
+		if c.from >= to {
+			return nil
+		}
 		var takeErr error
 		err := c.feed.Records.Read(ctx, c.p, c.next, to, func(records []kafka.Record, at kafka.Progress) error {
 			takeErr = c.take(ctx, c.chain.Add(records), at)
@@ -138,9 +65,9 @@ func (c *cursor) run(ctx context.Context) error {
 			continue
 		}
 		if err == nil {
-			return c.take(ctx, c.chain.Drain(), kafka.Progress{Next: to, End: to})
+			err = c.take(ctx, c.chain.Drain(), kafka.Progress{Next: to, End: to})
 		}
-		if !errors.Is(err, kafka.ErrOutOfRange) {
+		if !errors.Is(err, kafka.ErrOutOfRange) && !errors.Is(err, errRemade) {
 			return err
 		}
 		// Retention overtook the reader, or the topic was made anew.
@@ -148,7 +75,6 @@ func (c *cursor) run(ctx context.Context) error {
 			return err
 		}
 	}
-	return nil
 }
 
 // pass goes on after offsets that neither the archive nor the topic has.
@@ -178,10 +104,16 @@ func (c *cursor) take(ctx context.Context, verdicts []seal.Verdict, at kafka.Pro
 		if d := c.chain.Doubt; d != nil && d.Settled && v.Records[0].Offset >= d.First {
 			break
 		}
+		if v.Class == seal.Foreign || v.Broken {
+			if err := c.recheck(ctx); err != nil {
+				return err
+			}
+		}
 		if err := c.gather(ctx, v); err != nil {
 			return err
 		}
 	}
+	c.rechecked = c.rechecked && at.More
 	d := c.chain.Doubt
 	stuck := d != nil && d.Last >= c.from && (d.Settled || at.Next >= at.End)
 	if b := c.batch; b.Next.Offset > 0 && (stuck || !at.More || len(b.Events) >= batchEvents || c.size >= batchBytes) {
@@ -202,7 +134,13 @@ func (c *cursor) take(ctx context.Context, verdicts []seal.Verdict, at kafka.Pro
 
 func (c *cursor) gather(ctx context.Context, v seal.Verdict) error {
 	whole, last := v.Offsets()
+	if v.Class == seal.Accepted {
+		c.anchor, c.anchored = v.Seal.Head(), last+1
+	}
 	if last < c.from {
+		if v.Class == seal.Untrusted {
+			c.passed = v.Seal.Head()
+		}
 		return nil
 	}
 	records := v.Records[slices.IndexFunc(v.Records, func(r kafka.Record) bool { return r.Offset >= c.from }):]
@@ -217,10 +155,15 @@ func (c *cursor) gather(ctx context.Context, v seal.Verdict) error {
 	case seal.Foreign:
 		return c.problem(Foreign, first, last, v.Reason)
 	case seal.Untrusted:
-		return c.problem(Foreign, first, last, fmt.Sprintf("batch %d is under no trusted key", v.Seal.Number))
+		c.doubted = cmp.Or(c.doubted, &Problem{First: first})
+		c.doubted.Last = last
+		return nil
 	case seal.Fence:
 		if seal.IsOpening(ctx, c.feed.Decoder, &records[0]) {
 			return nil
+		}
+		if ctx.Err() != nil { // which may be why it could not be decoded
+			return context.Cause(ctx)
 		}
 		return c.problem(Foreign, first, last, "it only calls itself an opening heartbeat")
 	case seal.Trimmed:
@@ -228,7 +171,10 @@ func (c *cursor) gather(ctx context.Context, v seal.Verdict) error {
 			records = nil
 		}
 	case seal.Accepted:
-		if v.Broken && whole >= c.from {
+		if d := c.doubted; d != nil {
+			c.doubted, err = nil, c.problem(Foreign, d.First, d.Last, "they are under no trusted key")
+		}
+		if v.Broken && !v.Seal.Extends(c.passed) && whole >= c.from && err == nil {
 			err = c.problem(Break, first, last, fmt.Sprintf("batch %d does not follow batch %d", v.Seal.Number, v.After.Number))
 		}
 	}
@@ -268,15 +214,4 @@ func public(r kafka.Record) Record {
 		out.Headers = append(out.Headers, Header(h))
 	}
 	return out
-}
-
-// headFormat is how a head is kept in Position.Chain, and so in a group's commits.
-const headFormat = "v=1 batch=%d sum=%s signed=%t"
-
-func formatHead(h seal.Head) string { return fmt.Sprintf(headFormat, h.Number, h.Sum, h.Signed) }
-
-func parseHead(text string) (h seal.Head, ok bool) {
-	var sum string
-	_, err := fmt.Sscanf(text, headFormat, &h.Number, &sum, &h.Signed)
-	return h, err == nil && h.Sum.UnmarshalText([]byte(sum)) == nil
 }

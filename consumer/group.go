@@ -1,6 +1,7 @@
 package consumer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -29,7 +30,7 @@ type member struct {
 
 var errCaughtUp = errors.New("caught up")
 
-func (m *member) round(ctx context.Context, _ []kafka.Partition) error {
+func (m *member) round(ctx context.Context, all []kafka.Partition) error {
 	share, err := m.group.Join(ctx, kafka.Member{Topics: m.topics()}, kafka.Assignor{Name: "roundrobin", Assign: m.assign})
 	if err != nil {
 		return err
@@ -38,6 +39,10 @@ func (m *member) round(ctx context.Context, _ []kafka.Partition) error {
 	g, roundCtx := errgroup.WithContext(ctx)
 	g.Go(func() error { return m.group.Stay(roundCtx) })
 	g.Go(func() error {
+		others, err := m.goals(roundCtx, all)
+		if err != nil {
+			return err
+		}
 		cursors, err := m.resume(roundCtx)
 		if err != nil {
 			return err
@@ -46,16 +51,77 @@ func (m *member) round(ctx context.Context, _ []kafka.Partition) error {
 		if err := m.drive(roundCtx, cursors); err != nil || m.opts.Follow {
 			return err
 		}
-		return errCaughtUp
+		return cmp.Or(m.await(roundCtx, others), errCaughtUp)
 	})
 	err = g.Wait()
 
 	commitCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastCommitWait)
 	defer cancel()
-	if commitErr := m.commit(commitCtx); errors.Is(err, errCaughtUp) {
+	commitErr := m.commit(commitCtx)
+	if errors.Is(err, errCaughtUp) {
 		return commitErr
 	}
+	if commitErr != nil {
+		m.feed.Log.Warn("the last events that were handled will come again", "group", m.opts.Group, "error", commitErr)
+	}
 	return err
+}
+
+// goals returns, for a bounded read, the present end of the others' partitions.
+func (m *member) goals(ctx context.Context, all []kafka.Partition) (ends map[kafka.Partition]int64, err error) {
+	ends = map[kafka.Partition]int64{}
+	for _, p := range all {
+		if m.opts.Follow || slices.Contains(m.mine, p) {
+			continue
+		}
+		if _, ends[p], err = m.feed.Records.Bounds(ctx, p); err != nil {
+			return nil, err
+		}
+	}
+	return ends, nil
+}
+
+// await stays until the others have reached their goals. One of them may be dead
+// already, and then this member gets its share in the next round.
+func (m *member) await(ctx context.Context, goals map[kafka.Partition]int64) error {
+	for len(goals) > 0 {
+		committed, err := m.group.Committed(ctx, slices.Collect(maps.Keys(goals)))
+		if err != nil {
+			return err
+		}
+		for p, c := range committed {
+			if c.Offset < goals[p] { // which may be for good: no commit passes the last seal
+				if err := m.peek(ctx, p, c); errors.Is(err, errBehind) {
+					continue
+				} else if err != nil {
+					return err
+				}
+			}
+			delete(goals, p)
+		}
+		if len(goals) > 0 {
+			if err := retry.Sleep(ctx, commitEvery); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+var errBehind = errors.New("a batch follows the group's position")
+
+// peek returns errBehind if there is anything to handle after a commit.
+func (m *member) peek(ctx context.Context, p kafka.Partition, c kafka.Commit) error {
+	x := &read{
+		feed: m.feed, streams: m.streams, reached: map[kafka.Partition]Position{p: committedAt(p, c)},
+		opts:   Options{OnProblem: func(Problem) error { return nil }},
+		handle: func(context.Context, *Batch) error { return errBehind },
+	}
+	return x.alone(ctx, []kafka.Partition{p})
+}
+
+func committedAt(p kafka.Partition, c kafka.Commit) Position {
+	return Position{Topic: p.Topic, Partition: p.Index, Offset: c.Offset, Chain: c.Metadata}
 }
 
 // resume starts from the group's positions. Where it has none, the start is
@@ -66,7 +132,7 @@ func (m *member) resume(ctx context.Context) ([]*cursor, error) {
 		return nil, err
 	}
 	for p, c := range committed {
-		m.reach(p, Position{Topic: p.Topic, Partition: p.Index, Offset: c.Offset, Chain: c.Metadata})
+		m.reach(p, committedAt(p, c))
 	}
 	m.committed = committed
 	cursors, err := m.place(ctx, m.mine)

@@ -47,7 +47,7 @@ func (r *Reader) Read(ctx context.Context, opts Options, handle Handler) error {
 		round = m.round
 	}
 	for {
-		if err := x.round(ctx, round); !errors.Is(err, errGrown) && !errors.Is(err, kafka.ErrRebalance) {
+		if err := x.round(ctx, round); !errors.Is(err, errChanged) && !errors.Is(err, kafka.ErrRebalance) {
 			return err
 		}
 	}
@@ -70,9 +70,9 @@ type read struct {
 	reached map[kafka.Partition]Position
 }
 
-var errGrown = errors.New("the feed has new partitions")
+var errChanged = errors.New("the feed's partitions have changed")
 
-// lookEvery is how often a follower looks for topics and partitions that are new.
+// lookEvery is how often a follower looks for topics and partitions that are new or gone.
 const lookEvery = 2 * time.Second
 
 func (x *read) round(ctx context.Context, run func(context.Context, []kafka.Partition) error) error {
@@ -102,8 +102,8 @@ func (x *read) round(ctx context.Context, run func(context.Context, []kafka.Part
 			}
 			if now, err := x.partitions(ctx, x.topics()); err != nil {
 				return err
-			} else if len(now) > len(all) {
-				return errGrown
+			} else if !slices.Equal(now, all) {
+				return errChanged
 			}
 		}
 	})
@@ -179,7 +179,7 @@ func (x *read) place(ctx context.Context, partitions []kafka.Partition) ([]*curs
 	if x.opts.OnStart != nil {
 		var from, end []Position
 		for _, c := range cursors {
-			from, end = append(from, c.position(c.from, "")), append(end, c.position(c.end, ""))
+			from, end = append(from, c.position(min(c.from, c.end), "")), append(end, c.position(c.end, ""))
 		}
 		x.opts.OnStart(from, end)
 	}

@@ -141,7 +141,9 @@ func (x *replay) readSpan(ctx context.Context, opts consumer.Options, first, las
 				_ = x.report(p)
 			}
 		}
-		retain(b, func(e *schemas.Event, offset int64) bool { return offset >= first && offset <= last && x.Filter.Match(e) })
+		retain(b, func(e *schemas.Event, offset int64) bool {
+			return offset >= first && offset <= last && x.Filter.Match(e)
+		})
 		past := b.Next.Offset > last
 		if past { // the rest of this batch may belong to the next span
 			b.Next.Offset, b.Next.Chain = last+1, ""

@@ -1,0 +1,136 @@
+package consumer
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/auditfeed/auditfeed/internal/archive"
+	"github.com/auditfeed/auditfeed/internal/kafka"
+	"github.com/auditfeed/auditfeed/internal/seal"
+)
+
+func (x *read) newCursor(ctx context.Context, p kafka.Partition) (*cursor, error) {
+	start, end, err := x.feed.Records.Bounds(ctx, p)
+	if err != nil {
+		return nil, err
+	}
+	c := &cursor{read: x, p: p, end: end}
+	at, ok := x.at(p)
+	if !ok {
+		if at.Offset, err = c.firstOffset(ctx, start); err != nil {
+			return nil, err
+		}
+		x.reach(p, c.position(at.Offset, ""))
+	}
+	return c, c.seek(ctx, at, start)
+}
+
+// firstOffset is where a partition with no position starts. It is 0 if the
+// caller wants records that may have been trimmed, so that it is told of them.
+func (c *cursor) firstOffset(ctx context.Context, start int64) (int64, error) {
+	if c.opts.Latest && slices.Contains(c.known, c.p) {
+		return c.end, nil
+	}
+	if c.opts.Since.IsZero() {
+		return 0, nil
+	}
+	offset, err := c.feed.Records.OffsetAt(ctx, c.p, c.opts.Since)
+	switch {
+	case offset < 0:
+		return c.end, err
+	case offset == start:
+		return 0, err
+	}
+	return offset, err
+}
+
+// seek prepares to deliver from a position.
+func (c *cursor) seek(ctx context.Context, at Position, start int64) error {
+	c.chain, c.from = c.feed.Chain(c.streams[c.p.Topic], c.p.Index), at.Offset
+	head, linked := parseHead(at.Chain)
+	if linked && at.Offset > start && at.Offset <= c.end {
+		var err error
+		if linked, err = c.endsWith(ctx, at.Offset, head); err != nil {
+			return err
+		}
+		if !linked {
+			return c.startOver(ctx, at, start)
+		}
+	}
+	switch {
+	case at.Offset > c.end && (linked || !slices.Contains(c.opts.From, at)): // only a caller may aim past the end
+		return c.startOver(ctx, at, start)
+	case at.Offset < start:
+		c.next, c.from, c.chain.Midway = start, start, true
+		return c.problem(Trimmed, at.Offset, start-1, "retention has removed them")
+	case linked:
+		c.next, c.chain.Head, c.anchored, c.anchor = at.Offset, head, at.Offset, head
+	default:
+		// The offset may be inside a batch, which is checked only as a whole.
+		c.next = max(start, min(c.from, c.end)-seal.MaxRecords)
+		c.chain.Midway = c.next > 0
+	}
+	return nil
+}
+
+// endsWith reports whether the record before an offset carries head's seal.
+func (c *cursor) endsWith(ctx context.Context, offset int64, head seal.Head) (found bool, err error) {
+	err = c.feed.Records.Read(ctx, c.p, offset-1, offset, func(records []kafka.Record, _ kafka.Progress) error {
+		found = found || len(records) == 1 && seal.Ends(&records[0], head)
+		return nil
+	})
+	if _, ok := errors.AsType[*archive.Hole](err); ok {
+		return true, nil // as for a trimmed record, nothing says otherwise
+	}
+	return found, err
+}
+
+// startOver reads a partition that was made anew from its beginning. To go on
+// from the old offset would skip events.
+func (c *cursor) startOver(ctx context.Context, old Position, start int64) error {
+	if err := c.forget(old.Offset); err != nil {
+		return err
+	}
+	return c.seek(ctx, Position{}, start)
+}
+
+func (c *cursor) forget(offset int64) error {
+	err := c.problem(Break, offset, offset, "the partition is not the one that this position was taken in, so it is read from its beginning")
+	if err == nil {
+		c.reach(c.p, c.position(0, ""))
+	}
+	return err
+}
+
+var errRemade = errors.New("the partition was made anew")
+
+// recheck is for records that do not extend the chain. A topic that was made anew
+// and has outgrown the old one between two fetches looks just like that.
+func (c *cursor) recheck(ctx context.Context) error {
+	if c.anchored == 0 || c.rechecked {
+		return nil
+	}
+	c.rechecked = true
+	found, err := c.endsWith(ctx, c.anchored, c.anchor)
+	switch {
+	case found, errors.Is(err, kafka.ErrOutOfRange): // trimmed, so there is no telling
+		return nil
+	case err != nil:
+		return err
+	}
+	return cmp.Or(c.forget(c.anchored), errRemade)
+}
+
+// headFormat is how a head is kept in Position.Chain, and so in a group's commits.
+const headFormat = "v=1 batch=%d sum=%s signed=%t"
+
+func formatHead(h seal.Head) string { return fmt.Sprintf(headFormat, h.Number, h.Sum, h.Signed) }
+
+func parseHead(text string) (h seal.Head, ok bool) {
+	var sum string
+	_, err := fmt.Sscanf(text, headFormat, &h.Number, &sum, &h.Signed)
+	return h, err == nil && h.Sum.UnmarshalText([]byte(sum)) == nil
+}
