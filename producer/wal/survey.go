@@ -22,6 +22,7 @@ type table struct {
 
 	refused   error
 	refusedAt time.Time
+	refusals  int // in a row; each doubles the rest, so that the warehouse can sleep
 
 	strays       int64 // rows with no usable ds_id or edit_num
 	straysUnread bool
@@ -49,7 +50,7 @@ func (s *Source) survey(ctx context.Context, now time.Time) (recounted bool, err
 		switch {
 		case t.refused == nil && t.dirty:
 			changed = append(changed, t)
-		case t.refused != nil && (moved || now.Sub(t.refusedAt) >= refusalRest):
+		case t.refused != nil && (moved || now.Sub(t.refusedAt) >= refusalRest<<min(t.refusals-1, 8)):
 			refused = append(refused, t)
 		}
 	}
@@ -154,6 +155,7 @@ func (s *Source) tally(ctx context.Context, tables []*table, now time.Time) erro
 			s.opts.Log.Warn("cannot read a WAL table", "source", s.opts.Name, "table", names[0].String(), "error", err)
 		}
 		tables[0].refused, tables[0].refusedAt, s.readRefused = err, now, false
+		tables[0].refusals++
 		return nil
 	default:
 		if err := s.tally(ctx, tables[:len(tables)/2], now); err != nil {
@@ -200,7 +202,7 @@ func (s *Source) update(t *table, tallies []source.Tally) {
 		}
 	}
 	t.straysUnread = strays > 0 && (t.straysUnread || strays != t.strays)
-	t.strays, t.dirty, t.refused = strays, false, nil
+	t.strays, t.dirty, t.refused, t.refusals = strays, false, nil, 0
 }
 
 // keyOf returns the event key for a ds_id. A key must be UTF-8, and come back
