@@ -2,17 +2,17 @@ package main
 
 import (
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/auditfeed/auditfeed/cmd/internal/app"
-	"github.com/auditfeed/auditfeed/internal/refusal"
-	"github.com/auditfeed/auditfeed/source"
 )
 
 func verifyCommand(a *app.App) *cobra.Command {
 	var v app.Verifying
+	var dsID, from, until string
 	cmd := &cobra.Command{
 		Use:   "verify",
 		Short: "Check the feed's seals; with --source, against the warehouse too",
@@ -24,30 +24,28 @@ and give it to a later verify to expose a cut tail or a rewritten topic.`,
 		Example: `  auditfeed verify --brokers localhost:9092 --public-key feed.key.pub --receipt-out june.receipt
   auditfeed verify --config auditfeed.yaml --against-source --from 2026-04-01 --until 2026-07-01 --report q2.md`,
 		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
+		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			// A source that is merely in the file is not woken, as that costs money.
 			v.AgainstSource = v.AgainstSource || cmd.Flags().Changed("source")
-			v.Scope.DSID = source.DSID(v.Scope.DSID)
-			if !v.Scope.Until.IsZero() && !v.Scope.From.Before(v.Scope.Until) {
-				return refusal.Setting(errors.New("the period is empty"), "give a --from that is before --until")
+			if v.Scope, err = app.VerifyScope(dsID, from, until, time.Now()); err != nil {
+				return err
 			}
 			result, err := a.Verify(cmd.Context(), v)
 			if result != nil && !result.OK {
-				return errors.Join(errViolation, err)
+				return errors.Join(fmt.Errorf("%w: the first violation is %s", errViolation, result.Violations[0]), err)
 			}
 			return err
 		},
 	}
-	formats := []string{time.RFC3339, time.DateOnly}
 	flags := cmd.Flags()
 	flags.StringArrayVar(&v.Receipts, "receipt", nil, "check against the receipt in this `FILE`; may be repeated")
 	flags.StringVar(&v.ReceiptOut, "receipt-out", "", "if the feed passes, write its receipt to this `FILE`")
 	flags.BoolVar(&v.NoCheckpoint, "no-checkpoint", false, "do not check against the checkpoint, as for a mirror that lags")
 	flags.BoolVar(&v.AgainstSource, "against-source", false, "compare with the WAL of the sources in the --config file")
 	flags.StringVar(&v.Report, "report", "", "write an auditor's report, in Markdown, to this `FILE`")
-	flags.StringVar(&v.Scope.DSID, "ds-id", "", "compare and report only the input table with this `ID`")
-	flags.TimeVar(&v.Scope.From, "from", time.Time{}, formats, "compare and report only edits made at or after this `TIME`")
-	flags.TimeVar(&v.Scope.Until, "until", time.Time{}, formats, "compare and report only edits made before this `TIME`")
+	flags.StringVar(&dsID, "ds-id", "", "compare and report only the input table with this `ID`")
+	flags.StringVar(&from, "from", "", "compare and report only edits made at or after this `TIME`")
+	flags.StringVar(&until, "until", "", "compare and report only edits made before this `TIME`")
 	flags.BoolVar(&v.JSON, "json", false, "print the result as JSON")
 	return cmd
 }

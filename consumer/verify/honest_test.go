@@ -4,10 +4,13 @@ import (
 	"crypto/ed25519"
 	"os"
 	"path/filepath"
+	"reflect"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 
+	"github.com/twmb/franz-go/pkg/sr"
 	"github.com/twmb/franz-go/pkg/sr/srfake"
 
 	"github.com/auditfeed/auditfeed/checkpoint"
@@ -16,6 +19,7 @@ import (
 	"github.com/auditfeed/auditfeed/internal/refusal"
 	"github.com/auditfeed/auditfeed/internal/registry"
 	"github.com/auditfeed/auditfeed/internal/seal"
+	"github.com/auditfeed/auditfeed/schemas"
 	"github.com/auditfeed/auditfeed/testenv/broker"
 )
 
@@ -189,5 +193,30 @@ func TestAFeedThatDoesNotExistIsRefused(t *testing.T) {
 	t.Parallel()
 	if _, err := verify.Check(t.Context(), consumer.Config{Brokers: broker.Addrs(t), Feed: broker.Feed()}, verify.Options{}); !refusal.Is(err) {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestEventsOfAnotherSchemaAreDecodedInFull(t *testing.T) {
+	t.Parallel()
+	r := newRig(t).open().write(3).close()
+	// A later release has a field before seq, where reading in place would take it for that.
+	schema := strings.Replace(schemas.Text(), `{"name": "seq"`, `{"name": "shard", "type": "long"}, {"name": "seq"`, 1)
+	server := r.withRegistry()
+	server.SeedSchema("later-value", 1, 7, sr.Schema{Schema: schema})
+	l := r.records()
+	for _, records := range l {
+		for _, record := range records {
+			body, at := record.Value[len(schemas.Prefix(record.Value)):], 0
+			for range 5 { // the short texts before seq
+				at += 1 + int(body[at]/2)
+			}
+			record.Value = slices.Concat([]byte{0, 0, 0, 0, 7}, body[:at], []byte{2}, body[at:])
+		}
+		reseal(records, 0, r.key)
+	}
+	cfg := r.copied(l)
+	cfg.RegistryURL = server.URL()
+	if got, want := expect(t, cfg, verify.Options{}).Tables, expect(t, r.config(), verify.Options{}).Tables; !reflect.DeepEqual(got, want) {
+		t.Errorf("got %+v, want %+v", got, want)
 	}
 }

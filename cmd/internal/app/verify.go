@@ -9,8 +9,10 @@ import (
 	"os"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/auditfeed/auditfeed/checkpoint"
+	"github.com/auditfeed/auditfeed/cmd/internal/deliver"
 	"github.com/auditfeed/auditfeed/cmd/internal/progress"
 	"github.com/auditfeed/auditfeed/consumer/verify"
 	"github.com/auditfeed/auditfeed/internal/durable"
@@ -29,6 +31,20 @@ type Verifying struct {
 
 	JSON               bool
 	ReceiptOut, Report string
+}
+
+// VerifyScope reads the values of --ds-id, --from and --until.
+func VerifyScope(dsID, from, until string, now time.Time) (s verify.Scope, err error) {
+	s.DSID = source.DSID(dsID)
+	if from != "" {
+		s.From, err = deliver.ParseTime("from", from, now)
+	}
+	if err == nil && until != "" {
+		if s.Until, err = deliver.ParseTime("until", until, now); err == nil && !s.From.Before(s.Until) {
+			err = refusal.Setting(errors.New("the period is empty"), "give a --from that is before --until")
+		}
+	}
+	return s, err
 }
 
 // Verify checks the feed, and prints and writes the results.
