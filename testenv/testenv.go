@@ -8,6 +8,7 @@ package testenv
 
 import (
 	"fmt"
+	"hash/crc32"
 	"math/rand/v2"
 	"net"
 	"os"
@@ -15,6 +16,8 @@ import (
 	"path/filepath"
 	"runtime"
 	"strconv"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 )
@@ -73,15 +76,26 @@ func FreePort() (port int, err error) {
 	return 0, fmt.Errorf("find a free port: %w", err)
 }
 
-// Rand returns a random source and logs its seed. TESTENV_SEED repeats a run.
+var (
+	seed = sync.OnceValue(func() uint64 {
+		if n, err := strconv.ParseUint(os.Getenv("TESTENV_SEED"), 10, 64); err == nil {
+			return n
+		}
+		return rand.Uint64()
+	})
+	draws sync.Map // by testing.TB, an *atomic.Uint64 that counts its calls of Rand
+)
+
+// Rand returns a new random source at each call, and logs the seed of them all.
+// TESTENV_SEED repeats a run.
 func Rand(t testing.TB) *rand.Rand {
 	t.Helper()
-	seed, err := strconv.ParseUint(os.Getenv("TESTENV_SEED"), 10, 64)
-	if err != nil {
-		seed = rand.Uint64()
+	count, again := draws.LoadOrStore(t, new(atomic.Uint64))
+	if !again {
+		t.Logf("TESTENV_SEED=%d", seed())
 	}
-	t.Logf("TESTENV_SEED=%d", seed)
-	return rand.New(rand.NewPCG(seed, 0))
+	test := uint64(crc32.ChecksumIEEE([]byte(t.Name())))
+	return rand.New(rand.NewPCG(seed(), test<<32+count.(*atomic.Uint64).Add(1)))
 }
 
 // Eventually waits until check returns nil. The limit only keeps a broken test

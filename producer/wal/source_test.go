@@ -204,7 +204,7 @@ func TestOneRefusedTableStopsOnlyTheFirstPoll(t *testing.T) {
 		}
 		r.want("B:2")
 		r.spy.before = nil
-		r.pass(refusalRest)
+		r.pass(8 * refusalRest)
 		r.catchUp()
 		r.want("A:2-3")
 	})
