@@ -1,15 +1,119 @@
 package app
 
 import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/auditfeed/auditfeed/cmd/internal/config"
+	"github.com/auditfeed/auditfeed/consumer"
+	"github.com/auditfeed/auditfeed/consumer/alert"
+	"github.com/auditfeed/auditfeed/internal/feed"
+	"github.com/auditfeed/auditfeed/internal/journal"
+	"github.com/auditfeed/auditfeed/internal/refusal"
 	"github.com/auditfeed/auditfeed/producer"
 	"github.com/auditfeed/auditfeed/schemas"
 )
 
 // newAlertState returns the empty fold of the alerts topic.
-func newAlertState() producer.State { return noState{} }
+func newAlertState() producer.State { return alert.NewState() }
 
-type noState struct{}
+// Alerting is how one process raises alerts.
+type Alerting struct {
+	// Rules is a file's path, or empty for the built-in rules alone.
+	Rules string
+	// Once catches up and returns.
+	Once bool
+	// DryRun prints the alerts of all history instead, and writes nothing to Kafka.
+	DryRun bool
+	// Backfill and JSON are for a DryRun.
+	Backfill, JSON bool
+}
 
-func (noState) Fold(*schemas.Event)       {}
-func (noState) Snapshot() ([]byte, error) { return nil, nil }
-func (noState) Restore([]byte) error      { return nil }
+// Alert evaluates rules until ctx ends, or until it has caught up.
+func (a *App) Alert(ctx context.Context, o Alerting) error {
+	rules, err := alert.Load(o.Rules)
+	if err != nil {
+		return err
+	}
+	cfg := alert.Config{Rules: rules, Once: o.Once || o.DryRun, Backfill: o.Backfill, Log: a.Log}
+	settings, err := a.Consumer(cfg.Once)
+	if err != nil {
+		return err
+	}
+	reader, err := consumer.Open(settings)
+	if err != nil {
+		return err
+	}
+	defer reader.Close()
+	cfg.Reader, cfg.RetryFor = reader, settings.RetryFor
+	if o.DryRun {
+		return a.rehearse(ctx, cfg, o.JSON)
+	}
+
+	if _, err := a.SignKey(); err != nil {
+		return err
+	}
+	f, err := a.Feed(cfg.Once)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	return a.Lead(ctx, f, config.Alerter, cfg.Once, nil, func(ctx context.Context) error {
+		// A new writer for each term: only a newly elected one may take the topic.
+		var writer *journal.Writer
+		cfg.Open = func(ctx context.Context, state *alert.State) (alert.Journal, error) {
+			if writer == nil {
+				store, err := a.Store(ctx, f, true)
+				if err != nil {
+					return nil, err
+				}
+				settings, err := a.Journal(f, store, feed.Alerts, NewGeneration())
+				if err != nil {
+					return nil, err
+				}
+				writer = journal.NewWriter(settings)
+			}
+			return writer.Open(ctx, state)
+		}
+		report, err := alert.Run(ctx, cfg)
+		if err == nil && cfg.Once {
+			a.Log.Info("caught up", "events", report.Events, "alerts", report.Alerts, "backfill_left_out", report.LeftOut, "rule_failures", report.Failures)
+		}
+		return err
+	})
+}
+
+// rehearse runs the rules into stdout.
+func (a *App) rehearse(ctx context.Context, cfg alert.Config, asJSON bool) error {
+	out := &lines{app: a}
+	emit := out.add
+	if !asJSON {
+		emit = a.printAlert
+	}
+	settings := journal.Config{Feed: a.Config.Feed, Stream: a.Config.Feed + "." + feed.Alerts, Generation: "dry-run"}
+	cfg.Open = func(_ context.Context, state *alert.State) (alert.Journal, error) {
+		return journal.NewMemory(settings, state, emit, out.flush), nil
+	}
+	report, err := alert.Run(ctx, cfg)
+	if err != nil {
+		return err
+	}
+	fmt.Fprintf(a.Stderr, "Dry run: nothing was published. Events read: %d. Alerts: %d.\n", report.Events, report.Alerts)
+	if report.LeftOut > 0 {
+		fmt.Fprintf(a.Stderr, "Backfilled events left out: %d. Give --backfill to include them.\n", report.LeftOut)
+	}
+	if report.Failures > 0 {
+		fmt.Fprintf(a.Stderr, "Times that a rule could not judge an event: %d.\n", report.Failures)
+	}
+	return nil
+}
+
+// printAlert's errors are refusals, because a second session would print everything again.
+func (a *App) printAlert(e *schemas.Event) error {
+	_, err := fmt.Fprintf(a.Stdout, "%s  %-8s  %s  %s\n", e.OccurredAt.Format(time.RFC3339), e.Alert.Severity, e.Alert.RuleName, e.Alert.Summary)
+	if err != nil {
+		return refusal.State(fmt.Errorf("print alerts: %w", err), "")
+	}
+	return nil
+}

@@ -1,0 +1,222 @@
+package alert
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"cel.dev/cel-go/common/types"
+	"github.com/google/uuid"
+
+	"github.com/auditfeed/auditfeed/internal/inert"
+	"github.com/auditfeed/auditfeed/schemas"
+)
+
+const (
+	maxEvidence = 100
+	maxGroup    = 200 // bytes, past which a group's name ends in a digest
+)
+
+// engine judges events for one session of the journal.
+type engine struct {
+	*Config
+	report  *Report
+	journal Journal
+	state   *State
+
+	mark    bookmark
+	saved   time.Time
+	lanes   []*lane
+	batches int64
+	windows map[*rule]*window
+	// clock is the published_at of the event being judged, unless that is in the future.
+	clock int64
+	// silence is the shortest that a rule watches for.
+	silence time.Duration
+}
+
+func newEngine(cfg *Config, report *Report, j Journal, state *State) (*engine, error) {
+	mark, err := parseBookmark(j.Mark(markName))
+	if err != nil {
+		return nil, err
+	}
+	mark.appoint(cfg.Rules.list)
+	g := &engine{Config: cfg, report: report, journal: j, state: state, mark: mark, windows: map[*rule]*window{}, silence: maxWithin}
+	for _, at := range mark.From {
+		g.lanes = append(g.lanes, &lane{at: at, read: -1})
+	}
+	for _, r := range cfg.Rules.list {
+		if r.within > 0 {
+			g.windows[r] = &window{rule: r, groups: map[string][]*match{}}
+		}
+		if r.watch == watchSilence {
+			g.silence = min(g.silence, r.lasting)
+		}
+	}
+	return g, nil
+}
+
+// judge shows an event to every rule.
+func (g *engine) judge(ctx context.Context, e *schemas.Event, from *origin) error {
+	g.clock = min(e.PublishedAt.UnixMilli(), g.Now().UnixMilli())
+	g.mark.Pulse.feel(from.lane.stream, e, g.silence)
+	for r, w := range g.windows {
+		if w.expire(g.clock) && !w.warned {
+			w.warned = true
+			g.Log.Warn("a rule's windows are full, so it forgets its oldest matches; narrow its condition or shorten its grace", "rule", r.name, "matches", maxWaiting)
+		}
+	}
+	if e.Kind != schemas.KindHeartbeat {
+		s, leftOut := &scope{fields: g.Rules.fields, event: e}, false
+		for _, r := range g.Rules.list {
+			if !g.watches(r, watchEvents, e) {
+				continue
+			}
+			if e.Backfill && !r.backfill && !g.Backfill {
+				leftOut = true
+			} else if err := g.apply(ctx, r, s, from); err != nil {
+				return err
+			}
+		}
+		if g.report.Events++; leftOut {
+			g.report.LeftOut++
+		}
+	}
+	g.mark.Through = max(g.mark.Through, g.clock)
+	return nil
+}
+
+func (g *engine) watches(r *rule, what string, e *schemas.Event) bool {
+	return r.watch == what && e.PublishedAt.UnixMilli() > g.mark.Rules[r.name].Since
+}
+
+func (g *engine) apply(ctx context.Context, r *rule, s *scope, from *origin) error {
+	matched, err := r.when.eval(s)
+	if err == nil && matched != types.True {
+		return nil
+	}
+	var group string
+	if err == nil {
+		group, err = r.group(s)
+	}
+	if err == nil {
+		return g.count(ctx, r, scope{event: s.event, group: group}, from)
+	}
+	// Not each one: a rule that fails once tends to fail on every event.
+	if g.report.Failures++; g.report.Failures&(g.report.Failures-1) == 0 {
+		g.Log.Warn("a rule could not judge an event", "rule", r.name, "event_id", s.event.EventID, "cause", err, "failures", g.report.Failures)
+	}
+	for _, watcher := range g.Rules.list {
+		if g.watches(watcher, watchErrors, s.event) {
+			if err := g.count(ctx, watcher, scope{event: s.event, group: r.name, problem: err.Error()}, from); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// group returns the name of an event's group. Nulls are a group like any other.
+func (r *rule) group(s *scope) (name string, err error) {
+	values := make([]string, len(r.groupBy))
+	for i, x := range r.groupBy {
+		if values[i], err = x.text(s); err != nil {
+			return "", err
+		}
+		if len(values) > 1 && strings.ContainsAny(values[i], `,"`) {
+			values[i] = strconv.Quote(values[i])
+		}
+	}
+	if name = strings.Join(values, ", "); len(name) > maxGroup {
+		name = fmt.Sprintf("%s %.16x", inert.Clip(name, maxGroup/2), sha256.Sum256([]byte(name)))
+	}
+	return name, nil
+}
+
+// count takes in a match, and raises an alert if that is enough.
+func (g *engine) count(ctx context.Context, r *rule, s scope, from *origin) error {
+	e := s.event
+	m := &match{id: e.EventID, group: s.group, at: eventTime(e).UnixMilli(), published: e.PublishedAt.UnixMilli(), dsID: e.DSID, actor: e.Actor, origin: from}
+	w := g.windows[r]
+	if w == nil {
+		// A key's events are judged in order, and a rule's alerts are stored in order,
+		// so each alert vouches for all earlier events of the key.
+		key := "seq " + e.Generation + " " + e.EventKey
+		if g.state.used(r.name, key, e.Seq) {
+			return nil
+		}
+		return g.raise(ctx, r, s, []*match{m}, claim{Key: key, span: span{To: e.Seq}})
+	}
+	key := "time " + s.group
+	if g.state.used(r.name, key, m.at) {
+		return nil
+	}
+	// A decoded event's texts may share memory with its cells.
+	m.id, m.group, m.dsID, m.actor = strings.Clone(m.id), strings.Clone(m.group), clone(m.dsID), clone(m.actor)
+	full := w.add(m)
+	if full == nil {
+		return nil
+	}
+	// The alert stands for its window and the next, so that a burst pages once.
+	last, within := full[len(full)-1].at, r.within.Milliseconds()
+	c := claim{Key: key, span: span{From: last - within, To: last + within}}
+	if err := g.raise(ctx, r, s, full, c); err != nil {
+		return err
+	}
+	w.drop(s.group, c.span)
+	return nil
+}
+
+func clone(s *string) *string {
+	if s == nil {
+		return nil
+	}
+	return new(strings.Clone(*s))
+}
+
+// raise appends an alert about matches, which are in order of event time.
+func (g *engine) raise(ctx context.Context, r *rule, s scope, matches []*match, c claim) error {
+	first, last := matches[0], matches[len(matches)-1]
+	a := &schemas.Alert{RuleName: r.name, Severity: r.severity, MatchCount: int64(len(matches)), FirstMatchAt: new(time.UnixMilli(first.at).UTC())}
+	if s.group != "" {
+		a.GroupKey = new(s.group)
+	}
+	subject := *s.event
+	for _, m := range matches {
+		if len(a.EvidenceIDs) < maxEvidence && m.id != "" {
+			a.EvidenceIDs = append(a.EvidenceIDs, m.id)
+		}
+		subject.DSID, subject.Actor = shared(subject.DSID, m.dsID), shared(subject.Actor, m.actor)
+		c.Expires = max(c.Expires, m.published+r.patience())
+	}
+	s.fields, s.event, s.count, s.within = g.Rules.fields, &subject, len(matches), r.within
+	a.Summary = r.summary.render(&s)
+
+	c.Version, c.Settled = version, g.mark.Settled
+	recovery, err := json.Marshal(c)
+	if err != nil {
+		return err
+	}
+	a.RecoveryState = new(string(recovery))
+	id := uuid.NewSHA1(uuid.Nil, fmt.Appendf(nil, "alert %q %q %q %q %d", subject.Feed, r.name, s.group, last.id, last.at)).String()
+	if err := g.journal.Append(ctx, &schemas.Event{
+		EventID: id, Kind: schemas.KindAlert, EventKey: r.name, DSID: clone(subject.DSID), Actor: clone(subject.Actor),
+		OccurredAt: new(time.UnixMilli(last.at).UTC()), Alert: a,
+	}); err != nil {
+		return err
+	}
+	g.report.Alerts++
+	g.Log.Debug("raised an alert", "rule", r.name, "event_id", id)
+	return nil
+}
+
+func shared(a, b *string) *string {
+	if a == nil || b == nil || *a != *b {
+		return nil
+	}
+	return a
+}

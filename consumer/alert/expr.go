@@ -1,0 +1,212 @@
+package alert
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"cel.dev/cel-go/cel"
+	"cel.dev/cel-go/common/ast"
+	"cel.dev/cel-go/common/operators"
+	"cel.dev/cel-go/common/types"
+	"cel.dev/cel-go/common/types/ref"
+	"cel.dev/cel-go/ext"
+
+	"github.com/auditfeed/auditfeed/internal/inert"
+	"github.com/auditfeed/auditfeed/internal/strict"
+)
+
+// costLimit bounds one evaluation, in CEL's units of about one operation.
+const costLimit = 1_000_000
+
+// language compiles the expressions of rules.
+type language struct {
+	fields            *fields
+	events, summaries *cel.Env
+}
+
+func newLanguage() (*language, error) {
+	f, err := newFields()
+	if err != nil {
+		return nil, err
+	}
+	opts := []cel.EnvOption{
+		cel.CustomTypeProvider(f), ext.Strings(), cel.CrossTypeNumericComparisons(true),
+		cel.Macros(f.nullTest(operators.Equals), f.nullTest(operators.NotEquals)),
+		cel.ASTValidators(cel.ValidateDurationLiterals(), cel.ValidateTimestampLiterals(), cel.ValidateRegexLiterals(), zones{}),
+		cel.Variable("event", cel.ObjectType("auditfeed.Event")), cel.Variable("event_time", cel.TimestampType),
+	}
+	for name, field := range f.top {
+		opts = append(opts, cel.Variable(name, field.Type))
+	}
+	l := &language{fields: f}
+	if l.events, err = cel.NewEnv(opts...); err != nil {
+		return nil, err
+	}
+	l.summaries, err = l.events.Extend(
+		cel.Variable("count", cel.IntType), cel.Variable("within", cel.DurationType),
+		cel.Variable("group", cel.StringType), cel.Variable("problem", cel.StringType))
+	return l, err
+}
+
+// zones refuses a misspelt time zone, which CEL would find only at the first event.
+type zones struct{}
+
+func (zones) Name() string { return "auditfeed.zones" }
+
+func (zones) Validate(_ *cel.Env, _ cel.ValidatorConfig, tree *ast.AST, issues *cel.Issues) {
+	for _, e := range ast.MatchDescendants(ast.NavigateAST(tree), ast.KindMatcher(ast.CallKind)) {
+		call := e.AsCall()
+		if !strings.HasPrefix(call.FunctionName(), "get") || len(call.Args()) != 1 {
+			continue
+		}
+		if zone, ok := call.Args()[0].AsLiteral().(types.String); ok && !strings.Contains(string(zone), ":") {
+			if _, err := time.LoadLocation(string(zone)); err != nil {
+				issues.ReportErrorAtID(call.Args()[0].ID(), "unknown time zone %q", zone)
+			}
+		}
+	}
+}
+
+// expr is a compiled expression.
+type expr struct {
+	program cel.Program
+	result  *cel.Type
+	isField bool // it only names one
+}
+
+// flaw is why a text does not compile.
+type flaw struct {
+	line       int // counted from 0 in the text
+	cause, fix string
+}
+
+func (l *language) compile(env *cel.Env, text string) (*expr, *flaw) {
+	const fix = `write it in CEL, over the fields that "auditfeed schema" prints`
+	tree, issues := env.Compile(text)
+	if issues.Err() != nil {
+		first := issues.Errors()[0]
+		f := &flaw{max(0, first.Location.Line()-1), strings.TrimSuffix(first.Message, " (in container '')"), fix}
+		if m := unknownName.FindStringSubmatch(f.cause); m != nil {
+			f.fix = l.suggest(m[1])
+		}
+		return nil, f
+	}
+	program, err := env.Program(tree, cel.CostLimit(costLimit), cel.EvalOptions(cel.OptOptimize))
+	if err != nil {
+		return nil, &flaw{0, err.Error(), fix}
+	}
+	kind := tree.NativeRep().Expr().Kind()
+	return &expr{program, tree.OutputType(), kind == ast.IdentKind || kind == ast.SelectKind}, nil
+}
+
+var unknownName = regexp.MustCompile(`^(?:undefined field|undeclared reference to) '(\w+)'`)
+
+func (l *language) suggest(name string) string {
+	var known []string
+	for _, members := range l.fields.records {
+		known = slices.AppendSeq(known, maps.Keys(members))
+	}
+	if slices.Contains(known, name) {
+		return `name it after the part that holds it, as in edit.op; "auditfeed schema" prints the parts`
+	}
+	slices.Sort(known)
+	if fix := strict.Suggest(name, known); strings.HasPrefix(fix, "did you mean") {
+		return fix
+	}
+	return `"auditfeed schema" prints the fields`
+}
+
+// compileValue is compile for an expression that is shown as text.
+func (l *language) compileValue(env *cel.Env, text string) (*expr, *flaw) {
+	x, f := l.compile(env, text)
+	if f == nil && !slices.ContainsFunc([]*cel.Type{
+		cel.StringType, cel.IntType, cel.UintType, cel.DoubleType, cel.BoolType, cel.TimestampType, cel.DurationType,
+	}, x.result.IsExactType) {
+		return nil, &flaw{0, fmt.Sprintf("it gives a %s", x.result), "make it give one text, number or time"}
+	}
+	return x, f
+}
+
+// failures are the beginnings of CEL's errors. The rest of one may quote a cell.
+var failures = regexp.MustCompile(`cost limit exceeded|type conversion error|(division|modulus) by zero|index out of (bounds|range)|` +
+	`no such (key|overload)|(integer|timestamp|duration) overflow|invalid RFC 3339 timestamp|unknown time zone|error parsing regexp`)
+
+// eval returns nil for a null. Its errors hold nothing of the event.
+func (x *expr) eval(s *scope) (ref.Val, error) {
+	v, _, err := x.program.Eval(s)
+	switch {
+	case err == nil:
+		return v, nil
+	case errors.Is(err, errNull):
+		return nil, nil
+	case failures.MatchString(err.Error()):
+		return nil, errors.New(failures.FindString(err.Error()))
+	}
+	return nil, errors.New("a function was given a value that it cannot take")
+}
+
+// text returns "" for a null.
+func (x *expr) text(s *scope) (string, error) {
+	v, err := x.eval(s)
+	switch v := v.(type) {
+	case nil:
+		return "", err
+	case types.Timestamp:
+		return v.UTC().Format(time.RFC3339Nano), nil
+	case types.Duration:
+		return strings.NewReplacer("h0m0s", "h", "m0s", "m").Replace(v.String()), nil
+	}
+	return fmt.Sprint(v.Value()), nil
+}
+
+// template is a summary: texts, with an expression between each two.
+type template struct {
+	texts []string
+	holes []*expr
+}
+
+// A summary, and each value in it, is cut to these many characters.
+const (
+	maxSummary = 1000
+	maxValue   = 300
+)
+
+func (l *language) compileTemplate(text string) (t template, _ *flaw) {
+	for rest := text; ; {
+		before, after, found := strings.Cut(rest, "{{")
+		if t.texts = append(t.texts, strings.ReplaceAll(before, "\n", " ")); !found {
+			return t, nil
+		}
+		line := strings.Count(text[:len(text)-len(after)], "\n")
+		var source string
+		if source, rest, found = strings.Cut(after, "}}"); !found {
+			return t, &flaw{line, "a {{ is not closed", "end the expression with }}"}
+		}
+		hole, f := l.compileValue(l.summaries, source)
+		if f != nil {
+			f.line += line
+			return t, f
+		}
+		t.holes = append(t.holes, hole)
+	}
+}
+
+// render cannot fail, since a flaw in the wording must not cost the alert.
+func (t template) render(s *scope) string {
+	var b strings.Builder
+	for i, hole := range t.holes {
+		value, err := hole.text(s)
+		if err != nil {
+			value = "(" + err.Error() + ")"
+		} else if value == "" && hole.isField {
+			value = "unknown"
+		}
+		b.WriteString(t.texts[i] + inert.Clip(value, maxValue))
+	}
+	return inert.Clip(inert.Terminal(strings.TrimSpace(b.String()+t.texts[len(t.holes)])), maxSummary)
+}

@@ -1,0 +1,132 @@
+package alert
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/auditfeed/auditfeed/schemas"
+)
+
+// A claim is an alert's recovery_state: what it has used up, so that its rule never
+// counts that again, in whatever order the feed is read. Times here and in the
+// rest of the package are Unix milliseconds.
+type claim struct {
+	Version int `json:"v"`
+	// Key is what span is a part of: the seq numbers of one event key, or the event
+	// time of one group.
+	Key string `json:"key"`
+	span
+	// Settled is the bookmark's, as it was durable before this alert.
+	Settled int64 `json:"settled"`
+}
+
+// span includes both its ends.
+type span struct {
+	From int64 `json:"from"`
+	To   int64 `json:"to"`
+	// Expires is the latest published_at that an event in the span is expected to
+	// have. Once that is settled, none is read again, and the span is forgotten.
+	Expires int64 `json:"expires"`
+}
+
+// State is the fold of the alerts topic: what each rule has used up. Its methods
+// are those of producer.State.
+type State struct {
+	rules map[string]*spent
+}
+
+type spent struct {
+	Settled int64             `json:"settled"`
+	Spans   map[string][]span `json:"spans"`
+}
+
+// NewState returns an empty State.
+func NewState() *State { return &State{rules: map[string]*spent{}} }
+
+// Fold takes in one event of the alerts topic.
+func (s *State) Fold(e *schemas.Event) {
+	var c claim
+	if e.Alert == nil || e.Alert.RecoveryState == nil || decode([]byte(*e.Alert.RecoveryState), &c, &c.Version) != nil {
+		return
+	}
+	r := s.rules[e.Alert.RuleName]
+	if r == nil {
+		r = &spent{Spans: map[string][]span{}}
+		s.rules[e.Alert.RuleName] = r
+	}
+	if c.Settled > r.Settled {
+		r.Settled = c.Settled
+		for key, spans := range r.Spans {
+			r.Spans[key] = slices.DeleteFunc(spans, func(old span) bool { return old.Expires < c.Settled })
+		}
+		maps.DeleteFunc(r.Spans, func(_ string, spans []span) bool { return len(spans) == 0 })
+	}
+	others := slices.DeleteFunc(r.Spans[c.Key], func(old span) bool {
+		within := c.From <= old.From && old.To <= c.To
+		if within {
+			c.Expires = max(c.Expires, old.Expires)
+		}
+		return within
+	})
+	r.Spans[c.Key] = append(others, c.span)
+}
+
+// used reports whether an alert of a rule has claimed a point.
+func (s *State) used(rule, key string, point int64) bool {
+	if r := s.rules[rule]; r != nil {
+		for _, claimed := range slices.Backward(r.Spans[key]) {
+			if claimed.From <= point && point <= claimed.To {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+type snapshot struct {
+	Version int               `json:"v"`
+	Rules   map[string]*spent `json:"rules"`
+}
+
+// Snapshot returns the state in a versioned form that Restore reads.
+func (s *State) Snapshot() ([]byte, error) { return json.Marshal(snapshot{version, s.rules}) }
+
+// Restore replaces the state with a Snapshot's, or empties it if given nil.
+func (s *State) Restore(data []byte) error {
+	var saved snapshot
+	if data != nil {
+		if err := decode(data, &saved, &saved.Version); err != nil {
+			return fmt.Errorf("read the alerts' state: %w", err)
+		}
+	}
+	s.rules = map[string]*spent{}
+	for name, r := range saved.Rules {
+		if r != nil && r.Spans != nil {
+			s.rules[name] = r
+		}
+	}
+	return nil
+}
+
+// version is that of claims, snapshots and bookmarks. They are all JSON, which
+// takes memory only in proportion to its length.
+const (
+	version   = 1
+	maxStored = 256 << 20
+)
+
+func decode(data []byte, into any, itsVersion *int) error {
+	if len(data) > maxStored {
+		return errors.New("it is larger than 256 MiB")
+	}
+	if err := json.Unmarshal(data, into); err != nil {
+		return err
+	}
+	if *itsVersion != version {
+		return fmt.Errorf("it is of version %d, and this release knows %d", *itsVersion, version)
+	}
+	return nil
+}

@@ -1,0 +1,93 @@
+package alert
+
+import (
+	"container/list"
+	"slices"
+	"sort"
+)
+
+// maxWaiting bounds the matches that one rule keeps. Each takes about 400 bytes.
+const maxWaiting = 100_000
+
+// match is what an alert needs to know of an event.
+type match struct {
+	id, group     string
+	at, published int64
+	dsID, actor   *string
+	origin        *origin
+	place         *list.Element
+}
+
+// window holds one rule's matches that no alert has used up.
+type window struct {
+	rule     *rule
+	groups   map[string][]*match // by event time
+	arrivals list.List
+	warned   bool // that it was full
+}
+
+// patience is how long after a match is published its companions may be.
+func (r *rule) patience() int64 { return (r.within + r.grace).Milliseconds() }
+
+func (w *window) all(yield func(*match) bool) {
+	for e := w.arrivals.Front(); e != nil && yield(e.Value.(*match)); {
+		e = e.Next()
+	}
+}
+
+// firstFrom returns the index of the first match at or after a time.
+func firstFrom(group []*match, at int64) int {
+	return sort.Search(len(group), func(i int) bool { return group[i].at >= at })
+}
+
+// add returns the earliest window that m fills, if any. Until drop is called,
+// its matches stay.
+func (w *window) add(m *match) (full []*match) {
+	m.place = w.arrivals.PushBack(m)
+	i := firstFrom(w.groups[m.group], m.at+1)
+	group := slices.Insert(w.groups[m.group], i, m)
+	w.groups[m.group] = group
+
+	count, within := w.rule.count, w.rule.within.Milliseconds()
+	for last := max(i, count-1); last < min(len(group), i+count); last++ {
+		if at := group[last].at; at-group[last-count+1].at <= within {
+			return group[firstFrom(group, at-within):firstFrom(group, at+1)]
+		}
+	}
+	return nil
+}
+
+// drop removes the matches of a group that lie in a span.
+func (w *window) drop(name string, s span) {
+	group := w.groups[name]
+	w.cut(name, firstFrom(group, s.From), firstFrom(group, s.To+1))
+}
+
+func (w *window) cut(name string, from, to int) {
+	for _, m := range w.groups[name][from:to] {
+		w.arrivals.Remove(m.place)
+	}
+	if w.groups[name] = slices.Delete(w.groups[name], from, to); len(w.groups[name]) == 0 {
+		delete(w.groups, name)
+	}
+}
+
+// expire removes the matches that have waited out the rule's window and grace. It
+// goes by publishing time, since one event with a wrong occurred_at would empty
+// every window. It reports whether it also had to remove some for room.
+func (w *window) expire(now int64) (crowded bool) {
+	for w.arrivals.Len() > 0 {
+		m := w.arrivals.Front().Value.(*match)
+		if now-m.published <= w.rule.patience() {
+			if w.arrivals.Len() < maxWaiting {
+				break
+			}
+			crowded = true
+		}
+		group := w.groups[m.group]
+		i := firstFrom(group, m.at)
+		i += slices.Index(group[i:], m)
+		w.cut(m.group, i, i+1)
+	}
+	return crowded
+}
