@@ -92,7 +92,7 @@ func (l *language) compile(env *cel.Env, text string) (*expr, *flaw) {
 		first := issues.Errors()[0]
 		f := &flaw{max(0, first.Location.Line()-1), strings.TrimSuffix(first.Message, " (in container '')"), fix}
 		if m := unknownName.FindStringSubmatch(f.cause); m != nil {
-			f.fix = l.suggest(m[1])
+			f.cause, f.fix = m[0], l.suggest(m[1])
 		}
 		return nil, f
 	}

@@ -6,6 +6,8 @@ import (
 	_ "embed" // for the built-in rules
 	"errors"
 	"fmt"
+	"io"
+	"os"
 	"regexp"
 	"slices"
 	"strings"
@@ -85,7 +87,7 @@ func Load(path string) (*Rules, error) {
 	var base, own file
 	err := strict.Decode("the built-in rules", []byte(builtin), &base, nil)
 	if err == nil && path != "" {
-		err = strict.File(path, &own, nil)
+		err = own.read(path)
 	}
 	if err != nil {
 		return nil, err
@@ -122,6 +124,34 @@ func Load(path string) (*Rules, error) {
 		return nil, refusal.Setting(errors.New(path+" leaves no rule on"), "add one under rules")
 	}
 	return rules, nil
+}
+
+// maxFile is more than strict.Decode takes, so that it refuses a file that was cut.
+const maxFile = 16 << 20
+
+func (f *file) read(path string) error {
+	var text []byte
+	in, err := os.Open(path)
+	if err == nil {
+		defer in.Close()
+		text, err = io.ReadAll(io.LimitReader(in, maxFile))
+	}
+	if err != nil {
+		return refusal.Setting(err, "check the path given to --rules")
+	}
+	if err := strict.Decode(path, text, f, nil); err != nil {
+		return err
+	}
+	// YAML drops the "!" of "when: ! backfill" without a trace, and the rest compiles.
+	lines := strings.Split(string(text), "\n")
+	for _, s := range f.Rules {
+		if n := s.When; 0 < n.Line && n.Line <= len(lines) {
+			if line := []rune(lines[n.Line-1]); n.Column <= len(line) && line[n.Column-1] == '!' {
+				return (&compiler{path: path, spec: s}).refuse(n.Line, "YAML takes the ! that begins the condition for a tag", "put the whole condition in quotes")
+			}
+		}
+	}
+	return nil
 }
 
 func value[T any](p *T, otherwise T) T {
@@ -240,11 +270,8 @@ func (r *rule) defaultSummary() string {
 
 // read compiles a key's text, and places any flaw in the file.
 func (c *compiler) read(key string, n *yaml.Node, compile func(string) *flaw) error {
-	switch {
-	case n.Kind != yaml.ScalarNode:
+	if n.Kind != yaml.ScalarNode {
 		return c.refuse(n.Line, key+" must be a single value", "quote it if it starts with { or [")
-	case n.Style&yaml.TaggedStyle != 0: // the "!" is gone, and the rest may well compile
-		return c.refuse(n.Line, "YAML takes the ! that begins "+key+" for a tag", "put the whole value in quotes")
 	}
 	f := compile(n.Value)
 	if f == nil {

@@ -89,7 +89,7 @@ func TestNullsAndAbsentParts(t *testing.T) {
 func TestARuleThatFailsSaysSoOnceAndQuotesNoCell(t *testing.T) {
 	r := newRig(t, `rules:
 - {name: dates, when: 'edit.changes.exists(c, timestamp(c.new_value) > event_time)'}
-- {name: costly, when: 'edit.changes.all(a, edit.changes.all(b, a.new_value.contains(b.new_value)))'}
+- {name: costly, when: '!edit.changes.all(a, edit.changes.all(b, a.new_value.contains(b.new_value)))'}
 - {name: sound, when: 'edit.op == "addRow"', summary: '{{int(edit.changes[0].new_value)}} by {{actor}}'}`)
 	for _, c := range []struct {
 		op    string
