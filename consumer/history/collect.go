@@ -1,0 +1,260 @@
+package history
+
+import (
+	"cmp"
+	"hash/maphash"
+	"math"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/auditfeed/auditfeed/schemas"
+	"github.com/auditfeed/auditfeed/source"
+)
+
+// An edit is what is kept of an edit event.
+type edit struct {
+	num, prev     int64
+	at, published int64 // in Unix milliseconds
+	rawHash       uint64
+	op, actor     *string
+	rowID         *string
+	column        *column // of a column operation
+	columnType    *string
+	changes       []change
+	row           *row
+
+	hasPrev, hasTime, late, truncated bool
+	// rawKept and rawNamesRow tell whether rowID could be from the WAL entry.
+	rawKept, rawNamesRow bool
+	// altered is true if it was published again from another WAL row.
+	altered bool
+
+	// complete is true if changes has every cell that the edit changed. An added or
+	// deleted row's other cells are then null.
+	complete bool
+	// follows is true if nothing changed the row since its previous edit in the feed.
+	follows bool
+}
+
+type change struct {
+	column   *column
+	old, new Value
+}
+
+func (e *edit) is(op string) bool { return e.op != nil && *e.op == op }
+
+func (e *edit) isRowOp() bool {
+	return e.is(schemas.OpAddRow) || e.is(schemas.OpUpdateRow) || e.is(schemas.OpDeleteRow)
+}
+
+func (e *edit) isColumnOp() bool {
+	return e.is(schemas.OpAddColumn) || e.is(schemas.OpAddColumnFromFormula)
+}
+
+func (e *edit) understood() bool {
+	return e.isRowOp() || e.isColumnOp() || e.is(schemas.OpCreateDatasheet) || e.is(schemas.OpAppendFromQuery)
+}
+
+// joined reports whether the producer found the edit's row versions, the only
+// source of old values.
+func (e *edit) joined() bool {
+	return slices.ContainsFunc(e.changes, func(c change) bool { return !c.old.isUnknown() })
+}
+
+// contradicts reports whether two edits with one number are from different WAL
+// rows. Their source digests would not tell, since those change with the masking.
+func (e *edit) contradicts(other *edit) bool {
+	rawDiffers := e.rawKept && other.rawKept && !e.truncated && !other.truncated && e.rawHash != other.rawHash
+	return rawDiffers || e.at != other.at || e.op != nil && other.op != nil && *e.op != *other.op
+}
+
+func (e *edit) changeOf(col *column) *change {
+	for i := range e.changes {
+		if e.changes[i].column == col {
+			return &e.changes[i]
+		}
+	}
+	return nil
+}
+
+func (e *edit) time() *time.Time {
+	if !e.hasTime {
+		return nil
+	}
+	return new(time.UnixMilli(e.at).UTC())
+}
+
+type column struct {
+	Column
+	// firstSeen is the lowest edit that names it, or never.
+	firstSeen int64
+	// computed are the formula edits that name it.
+	computed spans
+	// unstored is true if the data table lacks it, as after a drop. That an edit
+	// does not list it then says nothing.
+	unstored bool
+}
+
+const never = math.MaxInt64
+
+// A collector keeps one table's events, in any order.
+type collector struct {
+	dsID    string
+	found   bool
+	listing *listing
+	edits   []*edit
+	others  []*schemas.Event // DDL and notices
+	columns []*column
+	byCode  map[string]*column
+	shared  map[string]*string
+	seed    maphash.Seed
+}
+
+func newCollector(dsID string) *collector {
+	return &collector{dsID: dsID, listing: newListing(dsID), byCode: map[string]*column{}, shared: map[string]*string{}, seed: maphash.MakeSeed()}
+}
+
+func (c *collector) add(e *schemas.Event) {
+	if e.DSID == nil {
+		if n := e.Notice; n != nil && (n.NoticeType == schemas.NoticeReset || n.NoticeType == schemas.NoticeConfigChanged) {
+			c.others = append(c.others, e)
+		}
+		return
+	}
+	if *e.DSID != c.dsID {
+		return
+	}
+	c.found = true
+	switch {
+	case e.Edit != nil:
+		c.listing.add(e)
+		c.edits = append(c.edits, c.edit(e))
+	case e.Notice != nil:
+		kept, notice := *e, *e.Notice
+		explanation, _, _ := strings.Cut(notice.Detail, "\n") // the rest is raw text
+		kept.Notice, notice.Detail = &notice, strings.Clone(explanation)
+		c.others = append(c.others, &kept)
+	case e.DDL != nil:
+		c.others = append(c.others, e)
+	}
+}
+
+func (c *collector) edit(e *schemas.Event) *edit {
+	p, raw := e.Edit, value(e.Edit.RawEdit)
+	kept := &edit{
+		num: p.EditNum, published: e.PublishedAt.UnixMilli(), rawHash: maphash.String(c.seed, raw),
+		op: c.share(p.Op), actor: c.share(e.Actor), rowID: c.share(p.RowID), columnType: c.share(p.ColumnType),
+		late: p.Late, truncated: e.Truncated, changes: make([]change, len(p.Changes)),
+		rawKept: p.RawEdit != nil, rawNamesRow: strings.Contains(raw, `"rowId"`) || strings.Contains(raw, `"row_id"`),
+	}
+	if e.OccurredAt != nil {
+		kept.at, kept.hasTime = e.OccurredAt.UnixMilli(), true
+	}
+	if p.PrevRowVersion != nil && *p.PrevRowVersion < p.EditNum {
+		kept.prev, kept.hasPrev = *p.PrevRowVersion, true
+	}
+	if p.ColumnID != nil {
+		kept.column = c.column(*p.ColumnID, p.EditNum)
+	}
+	for i, from := range p.Changes {
+		col := c.column(from.ColumnID, p.EditNum)
+		if from.ColumnName != nil {
+			col.Name = c.share(from.ColumnName)
+		}
+		kept.changes[i] = change{col, Value{clone(from.OldValue), *c.share(&from.OldState)}, Value{clone(from.NewValue), *c.share(&from.NewState)}}
+	}
+	return kept
+}
+
+// share returns the one copy of a text that many edits repeat.
+func (c *collector) share(text *string) *string {
+	if text == nil {
+		return nil
+	}
+	kept := c.shared[*text]
+	if kept == nil {
+		kept = clone(text)
+		c.shared[*kept] = kept
+	}
+	return kept
+}
+
+// column ignores case, in which a data table may differ from its WAL.
+func (c *collector) column(code string, seenAt int64) *column {
+	col := c.byCode[strings.ToUpper(code)]
+	if col == nil {
+		col = &column{Column: Column{ID: strings.Clone(code)}, firstSeen: never}
+		c.byCode[strings.ToUpper(col.ID)], c.columns = col, append(c.columns, col)
+	}
+	col.firstSeen = min(col.firstSeen, seenAt)
+	return col
+}
+
+// table ends the collection.
+func (c *collector) table(opts Options) *Table {
+	slices.SortStableFunc(c.others, func(a, b *schemas.Event) int { return a.PublishedAt.Compare(b.PublishedAt) })
+	c.addCatalogColumns()
+	c.name(opts.ColumnNames)
+	for dsID, names := range opts.TableColumnNames {
+		if source.DSID(dsID) == c.dsID {
+			c.name(names)
+		}
+	}
+	slices.SortStableFunc(c.columns, func(a, b *column) int { return cmp.Compare(a.firstSeen, b.firstSeen) })
+	t := &Table{Summary: c.listing.summarise(), edits: onceEach(c.edits), columns: c.columns}
+	t.survey(c.others)
+	t.link()
+	t.placeAsides(c.others)
+	return t
+}
+
+func (c *collector) name(names map[string]string) {
+	for code, name := range names {
+		if col := c.byCode[strings.ToUpper(code)]; col != nil {
+			col.Name = &name
+		}
+	}
+}
+
+// addCatalogColumns adds the data table's present columns, of which some may be
+// in no edit.
+func (c *collector) addCatalogColumns() {
+	var codes []string
+	for _, e := range c.others {
+		switch d := value(e.DDL); d.Op {
+		case schemas.OpTableSeen, schemas.OpTableCreated, schemas.OpTableReplaced:
+			codes = nil
+			for _, col := range d.TableColumns {
+				codes = append(codes, col.ColumnName)
+			}
+		case schemas.OpColumnAdded, schemas.OpColumnSeen:
+			codes = append(codes, value(d.ColumnName))
+		case schemas.OpColumnDropped:
+			codes = slices.DeleteFunc(codes, func(code string) bool { return code == value(d.ColumnName) })
+		}
+	}
+	for _, code := range codes {
+		if !slices.Contains([]string{"", "ID", "SEQ_NUM", "ROW_VERSION", "TOMBSTONE_VERSION", "UPDATED_BY", "UPDATED_AT"}, strings.ToUpper(code)) {
+			c.column(code, never)
+		}
+	}
+}
+
+// onceEach sorts edits by number. Of one that was published again it keeps the
+// first, unless the later is the same WAL row and has the old values as well.
+func onceEach(edits []*edit) []*edit {
+	slices.SortStableFunc(edits, func(a, b *edit) int { return cmp.Compare(a.num, b.num) })
+	once := edits[:0]
+	for _, e := range edits {
+		if len(once) == 0 || once[len(once)-1].num != e.num {
+			once = append(once, e)
+		} else if first := once[len(once)-1]; e.contradicts(first) {
+			first.altered = true
+		} else if e.rowID != nil && (first.rowID == nil || e.joined() && !first.joined()) {
+			e.late, e.altered, e.published = first.late, first.altered, first.published
+			once[len(once)-1] = e
+		}
+	}
+	return once
+}

@@ -1,0 +1,204 @@
+package history
+
+import (
+	"iter"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/auditfeed/auditfeed/schemas"
+)
+
+// Entries returns the history in order of edit number, with DDL and notices in
+// between. What may hide a change that f selects, such as a gap, is kept. The
+// notes say what else f may have missed.
+func (t *Table) Entries(f Filter) (entries iter.Seq[Entry], notes []string, _ error) {
+	s, err := t.selection(f)
+	if err != nil {
+		return nil, nil, err
+	}
+	if len(s.where) > 0 {
+		rows, undecided := map[*row]bool{}, 0
+		for _, r := range t.rows {
+			if !s.hasRow(r) {
+				continue
+			}
+			if match, sure := s.where.test(func(col *column) []Value { return t.everHeld(r, col) }); match {
+				rows[r] = true
+			} else if !sure {
+				undecided++
+			}
+		}
+		if s.rows = rows; undecided > 0 {
+			notes = append(notes, undecidedNote(undecided))
+		}
+	}
+	reach := reachOf(s.rows)
+	return func(yield func(Entry) bool) {
+		asides := t.asides
+		var batch []Entry
+		for i := 0; i <= len(t.edits); i++ {
+			for batch = batch[:0]; len(asides) > 0 && asides[0].before == i; asides = asides[1:] {
+				if t.showsAside(s, asides[0]) {
+					batch = append(batch, asides[0].Entry)
+				}
+			}
+			if i < len(t.edits) && t.showsEdit(s, reach, i) {
+				batch = t.appendEntries(batch, s, t.edits[i])
+			}
+			for _, entry := range batch {
+				if !yield(entry) {
+					return
+				}
+			}
+		}
+	}, notes, nil
+}
+
+// A reach is where edits that name no row can concern some selected rows.
+type reach struct {
+	origins map[int64]bool // the edits that they may have been copied in by
+	first   int64          // their earliest edit
+	// quiet is the earliest edit that is the last of a row, and did not delete it.
+	quiet int64
+}
+
+func reachOf(rows map[*row]bool) reach {
+	r := reach{map[int64]bool{}, never, never}
+	for row := range rows {
+		first, last := row.edits[0], row.edits[len(row.edits)-1]
+		if r.first = min(r.first, first.num); first.hasPrev {
+			r.origins[first.prev], r.first = true, min(r.first, first.prev)
+		}
+		if !last.is(schemas.OpDeleteRow) {
+			r.quiet = min(r.quiet, last.num)
+		}
+	}
+	return r
+}
+
+func (t *Table) timeOf(i int) *time.Time {
+	if i < 0 || i >= len(t.edits) {
+		return nil
+	}
+	return t.edits[i].time()
+}
+
+func (t *Table) showsEdit(s *selection, r reach, i int) bool {
+	e := t.edits[i]
+	earliest, latest := e.time(), e.time()
+	if !e.hasTime {
+		earliest, latest = t.timeOf(i-1), t.timeOf(i+1)
+	}
+	if !s.overlaps(earliest, latest) || !s.hasActor(e.actor) && (e.actor != nil || e.understood()) {
+		return false
+	}
+	switch {
+	case !e.understood():
+		return true
+	case e.row != nil:
+		return s.hasRow(e.row)
+	case e.is(schemas.OpDeleteRow):
+		return s.rows == nil || r.quiet < e.num
+	case e.isColumnOp() && s.columns != nil && !s.mayMake(e):
+		return false
+	case e.isColumnOp():
+		return s.rows == nil || t.isBulk(e) && r.first < e.num
+	case t.isBulk(e):
+		return len(s.Rows) == 0 || r.origins[e.num]
+	}
+	return s.rows == nil && s.columns == nil
+}
+
+// mayMake reports whether a column operation names a selected column, or may have
+// filled one.
+func (s *selection) mayMake(e *edit) bool {
+	for col := range s.columns {
+		if col == e.column || e.column == nil && e.is(schemas.OpAddColumnFromFormula) && e.num < col.firstSeen {
+			return true
+		}
+	}
+	return false
+}
+
+func (t *Table) showsAside(s *selection, a aside) bool {
+	if a.hides {
+		return s.overlaps(t.timeOf(a.before-1), t.timeOf(a.before))
+	}
+	if !s.overlaps(&a.when, &a.when) || !s.hasActor(a.Actor) || s.rows != nil {
+		return false
+	}
+	return s.columns == nil || a.column != nil && s.columns[a.column]
+}
+
+func (t *Table) isBulk(e *edit) bool {
+	return e.is(schemas.OpAppendFromQuery) || e.is(schemas.OpAddColumnFromFormula) || t.copied && e == t.edits[0]
+}
+
+// appendEntries adds an edit's selected cells, or else the edit itself if it may
+// have changed them.
+func (t *Table) appendEntries(entries []Entry, s *selection, e *edit) []Entry {
+	whole := Entry{
+		Kind: schemas.KindEdit, EditNum: new(e.num), At: e.time(), Actor: e.actor, Op: e.op,
+		Bulk: t.isBulk(e), Late: e.late, Detail: t.detail(e),
+	}
+	if e.row != nil {
+		whole.Row = &e.row.id
+	}
+	if e.column != nil {
+		whole.ColumnID, whole.ColumnName = &e.column.ID, e.column.Name
+	}
+	had := len(entries)
+	for _, c := range t.changesOf(e) {
+		if s.columns != nil && !s.columns[c.column] {
+			continue
+		}
+		cell := whole
+		if c.old.isUnknown() {
+			var from *edit
+			if c.old, from = t.before(e, c.column); from != nil && !c.old.isUnknown() {
+				cell.OldFromEdit = new(from.num)
+			}
+		}
+		cell.ColumnID, cell.ColumnName = &c.column.ID, c.column.Name
+		cell.OldValue, cell.OldState, cell.NewValue, cell.NewState = c.old.Text, &c.old.State, c.new.Text, &c.new.State
+		entries = append(entries, cell)
+	}
+	if len(entries) == had && (s.columns == nil || !e.complete && !e.is(schemas.OpAddRow)) {
+		entries = append(entries, whole)
+	}
+	return entries
+}
+
+// changesOf adds to a deletion the cells that earlier edits filled.
+func (t *Table) changesOf(e *edit) []change {
+	if !e.is(schemas.OpDeleteRow) || e.complete {
+		return e.changes
+	}
+	changes := slices.Clone(e.changes)
+	for _, col := range t.columns {
+		if v, _ := t.before(e, col); e.changeOf(col) == nil && v != null && !v.isUnknown() {
+			changes = append(changes, change{col, unknown, null})
+		}
+	}
+	return changes
+}
+
+func (t *Table) detail(e *edit) string {
+	var phrases []string
+	say := func(when bool, phrase string) {
+		if when {
+			phrases = append(phrases, phrase)
+		}
+	}
+	say(e.columnType != nil, "type "+value(e.columnType))
+	say(e.is(schemas.OpAppendFromQuery), "bulk copy: its rows are not in the feed")
+	say(e.is(schemas.OpAddColumnFromFormula), "bulk copy: the formula's values are not in the feed")
+	say(t.copied && e == t.edits[0], "bulk copy, if it duplicated a table: any rows that it began with are not in the feed")
+	say(!e.understood(), "not understood: it may have changed anything")
+	say(e.is(schemas.OpDeleteRow) && e.row == nil, "the feed does not say which row")
+	say(e.is(schemas.OpUpdateRow) && len(e.changes) == 0 && !e.complete, "the feed does not say which cells")
+	say(e.truncated, "truncated: it may have changed more cells")
+	say(e.altered, "published again from a different WAL row")
+	return strings.Join(phrases, "; ")
+}

@@ -1,0 +1,199 @@
+package history
+
+import (
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/auditfeed/auditfeed/internal/refusal"
+	"github.com/auditfeed/auditfeed/schemas"
+)
+
+// Filter narrows a history. Any element of a list may match, and every field that
+// is set must.
+type Filter struct {
+	// Actors are addresses, or their parts before the @, in any case. * and ? are
+	// wildcards.
+	Actors []string
+	// From is included and Until is not.
+	From, Until time.Time
+	// Columns are codes or display names, in any case.
+	Columns []string
+	// Rows are ids, the starts of ids, or "#N" for the row that edit N touched.
+	Rows []string
+	// Where selects the rows that have or had a value. Each element is
+	// COLUMN=VALUE, where no VALUE means empty or null. Different columns must all
+	// match.
+	Where []string
+}
+
+// A selection is a Filter with its names looked up. A nil map selects all.
+type selection struct {
+	Filter
+	columns map[*column]bool
+	rows    map[*row]bool
+	where   conditions
+}
+
+func (s *selection) hasRow(r *row) bool { return s.rows == nil || s.rows[r] }
+
+func (s *selection) hasActor(actor *string) bool {
+	return len(s.Actors) == 0 || actor != nil && slices.ContainsFunc(s.Actors, func(asked string) bool {
+		user, _, _ := strings.Cut(*actor, "@")
+		matches, _ := path.Match(fold(asked), fold(*actor)) // a malformed pattern can still be equal
+		return matches || strings.EqualFold(asked, *actor) || strings.EqualFold(asked, user)
+	})
+}
+
+// overlaps reports whether a time between two others, each nil if unknown, can be
+// in the period.
+func (s *selection) overlaps(earliest, latest *time.Time) bool {
+	return (s.From.IsZero() || latest == nil || !latest.Before(s.From)) && (s.Until.IsZero() || earliest == nil || earliest.Before(s.Until))
+}
+
+func (t *Table) selection(f Filter) (*selection, error) {
+	s := &selection{Filter: f}
+	if !f.From.IsZero() && !f.Until.IsZero() && !f.From.Before(f.Until) {
+		return nil, refusal.Setting(errors.New("--from is not before --until"), "give the earlier time to --from")
+	}
+	var err error
+	if s.columns, err = findAll(f.Columns, t.findColumns); err != nil {
+		return nil, err
+	}
+	if s.rows, err = findAll(f.Rows, t.findRow); err != nil {
+		return nil, err
+	}
+	for _, text := range f.Where {
+		name, wanted, ok := strings.Cut(text, "=")
+		if !ok {
+			return nil, refusal.Setting(errors.New("--where has no ="), "write it as in --where Region=EMEA")
+		}
+		columns, err := t.findColumns(name)
+		if err != nil {
+			return nil, err
+		}
+		if i := slices.IndexFunc(s.where, func(c condition) bool { return slices.Equal(c.columns, columns) }); i >= 0 {
+			s.where[i].texts = append(s.where[i].texts, wanted)
+		} else {
+			s.where = append(s.where, condition{columns, []string{wanted}})
+		}
+	}
+	return s, nil
+}
+
+func findAll[T comparable](names []string, find func(string) ([]T, error)) (all map[T]bool, _ error) {
+	if len(names) > 0 {
+		all = map[T]bool{}
+	}
+	for _, name := range names {
+		found, err := find(name)
+		if err != nil {
+			return nil, err
+		}
+		for _, one := range found {
+			all[one] = true
+		}
+	}
+	return all, nil
+}
+
+// findColumns can return several: a change of type may leave two codes one name.
+func (t *Table) findColumns(name string) (found []*column, _ error) {
+	var names []string
+	for _, col := range t.columns {
+		if fold(name) == fold(col.ID) || fold(name) == fold(col.label()) {
+			found = append(found, col)
+		}
+		names = append(names, col.label())
+	}
+	if len(found) > 0 {
+		return found, nil
+	}
+	fix := "display names come from column_names in the configuration"
+	if len(names) > 0 {
+		fix = "the nearest is " + quote(nearest(name, names)) + ", and " + fix
+	}
+	return nil, refusal.Setting(fmt.Errorf("no event of this input table has the column %s", quote(name)), fix)
+}
+
+func (t *Table) findRow(name string) ([]*row, error) {
+	var started []*row
+	for _, r := range t.rows {
+		if spelling(r.id) == spelling(name) {
+			return []*row{r}, nil
+		}
+		if name != "" && !strings.HasPrefix(name, "#") && strings.HasPrefix(fold(r.id), fold(name)) {
+			started = append(started, r)
+		}
+	}
+	if digits, ok := strings.CutPrefix(name, "#"); ok {
+		if n, err := strconv.ParseInt(digits, 10, 64); err == nil && t.edit(n) != nil && t.edit(n).row != nil {
+			return []*row{t.edit(n).row}, nil
+		}
+	}
+	if len(started) != 1 {
+		return nil, refusal.Setting(fmt.Errorf("%s names %s of this input table", quote(name), count(len(started), "row")),
+			"give a row as its history shows it, or '#N' for the row that edit N changed")
+	}
+	return started, nil
+}
+
+// A condition holds if any of the columns has any of the texts.
+type condition struct {
+	columns []*column
+	texts   []string
+}
+
+type conditions []condition
+
+// test reports whether a row's values meet every condition and, if not, whether
+// that is sure: a value that is not known could.
+func (all conditions) test(values func(*column) []Value) (match, sure bool) {
+	match = true
+	for _, c := range all {
+		met, hidden := false, false
+		for _, col := range c.columns {
+			for _, v := range values(col) {
+				known := v.State == schemas.StateKnown
+				met = met || (known || v.State == schemas.StateMasked && v.Text != nil) && slices.Contains(c.texts, value(v.Text))
+				hidden = hidden || !known
+			}
+		}
+		if !met && !hidden {
+			return false, true
+		}
+		match = match && met
+	}
+	return match, match
+}
+
+func undecidedNote(rows int) string {
+	return count(rows, "row") + " left out that could match --where: a value there is unknown, masked or truncated."
+}
+
+// everHeld returns each value that the feed shows a cell to have had.
+func (t *Table) everHeld(r *row, col *column) (values []Value) {
+	for _, e := range r.edits {
+		if c := e.changeOf(col); c != nil && !e.is(schemas.OpDeleteRow) {
+			values = append(values, c.new)
+		} else if c == nil && e.is(schemas.OpAddRow) {
+			v, _ := t.lookBack([]*edit{e}, col, e.num)
+			values = append(values, v)
+		} else if c == nil && !e.complete && !e.is(schemas.OpDeleteRow) {
+			values = append(values, unknown)
+		}
+	}
+	for i, e := range r.edits {
+		if c := e.changeOf(col); c != nil && !c.old.isUnknown() && !e.is(schemas.OpAddRow) {
+			values = append(values, c.old)
+		}
+		if !e.follows && !e.is(schemas.OpAddRow) {
+			values = append(values, t.lookAhead(r.edits[i:], col, e.num))
+		}
+	}
+	return values
+}

@@ -1,0 +1,91 @@
+package history
+
+import (
+	"bufio"
+	"iter"
+	"strings"
+
+	"github.com/rivo/uniseg"
+
+	"github.com/auditfeed/auditfeed/internal/inert"
+)
+
+// widest is how many terminal cells a text takes before it is clipped.
+const widest = 40
+
+// width is in terminal cells, of which East Asian characters take two.
+func width(text string) int {
+	for i := range len(text) {
+		if text[i] >= 0x80 {
+			return uniseg.StringWidth(text)
+		}
+	}
+	return len(text)
+}
+
+// clip cuts between characters as a reader sees them, and says if it did.
+func clip(text string) (_ string, cut bool) {
+	if len(text) <= widest {
+		return text, false
+	}
+	used, end, state := 0, 0, -1
+	for rest := text; rest != ""; {
+		var w int
+		_, rest, w, state = uniseg.FirstGraphemeClusterInString(rest, state)
+		if used += w; used > widest {
+			return text[:end], true
+		}
+		if used < widest { // room for the ellipsis
+			end = len(text) - len(rest)
+		}
+	}
+	return text, false
+}
+
+// writeGrid aligns lines of inert text. It goes over them twice rather than hold
+// them. A line's last field may run on under the later columns.
+func writeGrid(w *bufio.Writer, header []string, lines iter.Seq[[]string]) {
+	widths := make([]int, len(header))
+	measure := func(line []string) {
+		for i, field := range line[:len(line)-1] {
+			widths[i] = max(widths[i], width(field))
+		}
+	}
+	var b []byte
+	write := func(line []string) bool {
+		b = b[:0]
+		owed := 0
+		for i, field := range line {
+			if field != "" {
+				b, owed = append(append(b, strings.Repeat(" ", owed)...), field...), 0
+			}
+			owed += max(0, widths[i]-width(field)) + 2
+		}
+		_, err := w.Write(append(b, '\n'))
+		return err == nil // w keeps the error for Flush
+	}
+	measure(header)
+	for line := range lines {
+		measure(line)
+	}
+	write(header)
+	for line := range lines {
+		if !write(line) {
+			return
+		}
+	}
+}
+
+// writeCSV quotes every text, so that a reader can tell an empty one from nil.
+func writeCSV(w *bufio.Writer, fields ...*string) error {
+	var b []byte
+	for _, field := range fields {
+		if field != nil {
+			b = append(append(append(b, '"'), strings.ReplaceAll(inert.Spreadsheet(*field), `"`, `""`)...), '"')
+		}
+		b = append(b, ',')
+	}
+	b[len(b)-1] = '\n'
+	_, err := w.Write(b)
+	return err
+}

@@ -1,0 +1,277 @@
+package history
+
+import (
+	"bufio"
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"io"
+	"iter"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/auditfeed/auditfeed/internal/inert"
+	"github.com/auditfeed/auditfeed/schemas"
+)
+
+// Format is a kind of output.
+type Format int
+
+// The formats. In each, users' text is made safe for what reads it.
+const (
+	// Text is an aligned table, with long values and row ids clipped.
+	Text Format = iota
+	// WideText clips nothing.
+	WideText
+	// JSON is one object a line.
+	JSON
+	CSV
+)
+
+// WriteList writes what List returns.
+func (f Format) WriteList(out io.Writer, tables []Summary) error {
+	w := bufio.NewWriter(out)
+	switch f {
+	case JSON:
+		return writeJSON(w, slices.Values(tables))
+	case CSV:
+		fmt.Fprintln(w, "ds_id,title,url,edit_count,last_edit_num,last_editor,last_edit_at")
+		for _, s := range tables {
+			if err := writeCSV(w, &s.DSID, s.Title, s.URL, decimal(&s.Edits), decimal(&s.LastEditNum), s.LastEditor, instant(s.LastEditAt)); err != nil {
+				return err
+			}
+		}
+	default:
+		var lines [][]string
+		for _, s := range tables {
+			lines = append(lines, []string{
+				inert.Terminal(s.DSID), f.name(s.Title), *decimal(&s.Edits), f.name(s.LastEditor), clock(s.LastEditAt), inert.Terminal(value(s.URL)),
+			})
+		}
+		writeGrid(w, []string{"ID", "TITLE", "EDITS", "LAST EDITOR", "LAST EDIT (UTC)", "LINK"}, slices.Values(lines))
+	}
+	return w.Flush()
+}
+
+// WriteEntries writes what t.Entries returns.
+func (f Format) WriteEntries(out io.Writer, t *Table, entries iter.Seq[Entry]) error {
+	w := bufio.NewWriter(out)
+	switch f {
+	case JSON:
+		return writeJSON(w, entries)
+	case CSV:
+		fmt.Fprintln(w, "kind,edit_num,occurred_at,actor,op,row,column_id,column_name,old_value,old_state,new_value,new_state,old_from_edit,bulk,late,detail")
+		for e := range entries {
+			if err := writeCSV(w, &e.Kind, decimal(e.EditNum), instant(e.At), e.Actor, e.Op, e.Row, e.ColumnID, e.ColumnName,
+				e.OldValue, csvState(e.OldValue, e.OldState), e.NewValue, csvState(e.NewValue, e.NewState), decimal(e.OldFromEdit),
+				new(strconv.FormatBool(e.Bulk)), new(strconv.FormatBool(e.Late)), &e.Detail); err != nil {
+				return err
+			}
+		}
+	default:
+		fmt.Fprintf(w, "%s, %s\n", heading(t.Title, t.DSID), count(t.Edits, "edit"))
+		if len(t.OtherTitles) > 0 {
+			fmt.Fprintln(w, "Also titled:", inert.Terminal(strings.Join(t.OtherTitles, "; ")))
+		}
+		fmt.Fprintln(w)
+		short := f.shortener(t)
+		writeGrid(w, []string{"EDIT", "TIME (UTC)", "WHO", "WHAT", "ROW", "COLUMN", "OLD", "NEW", "NOTE"}, func(yield func([]string) bool) {
+			for e := range entries {
+				if !yield(f.line(e, short)) {
+					return
+				}
+			}
+		})
+	}
+	return w.Flush()
+}
+
+func (f Format) line(e Entry, short func(string) string) []string {
+	line := []string{"", clock(e.At), f.name(e.Actor), f.name(e.Op), short(value(e.Row)), "", "", "", inert.Terminal(e.Detail)}
+	if e.Kind == schemas.KindEdit {
+		line[0] = editName(*e.EditNum)
+	} else {
+		line[0], line[1], line[2] = inert.Terminal(e.Kind), strings.TrimPrefix(line[1], "?"), strings.TrimPrefix(line[2], "?")
+	}
+	if e.ColumnID != nil {
+		line[5] = f.name(cmp.Or(e.ColumnName, e.ColumnID))
+	}
+	if e.Late {
+		line[8] = strings.TrimSuffix("late; "+line[8], "; ")
+	}
+	if e.OldState != nil {
+		line[6], line[7] = f.cell(Value{e.OldValue, *e.OldState}), f.cell(Value{e.NewValue, *e.NewState})
+	} else if line[8] != "" {
+		return append(line[:6], "-- "+line[8])
+	}
+	return line
+}
+
+// WriteSnapshot writes what t.At returns. CSV has no place for the notes.
+func (f Format) WriteSnapshot(out io.Writer, t *Table, s *Snapshot) error {
+	w := bufio.NewWriter(out)
+	switch f {
+	case JSON:
+		return writeJSON(w, slices.Values([]*Snapshot{s}))
+	case CSV:
+		header := []*string{new("row"), new("may_be_gone")}
+		for _, label := range labels(s.Columns) {
+			header = append(header, &label, new(label+" state"))
+		}
+		err := writeCSV(w, header...)
+		for _, r := range s.Rows {
+			fields := []*string{&r.ID, new(strconv.FormatBool(r.MayBeGone))}
+			for _, c := range s.Columns {
+				v := r.Cells[c.ID]
+				fields = append(fields, v.Text, csvState(v.Text, &v.State))
+			}
+			err = cmp.Or(err, writeCSV(w, fields...))
+		}
+		return cmp.Or(err, w.Flush())
+	}
+	fmt.Fprintf(w, "%s after edit %s\n\n", heading(s.Title, s.DSID), editName(s.EditNum))
+	header, short := []string{"ROW"}, f.shortener(t)
+	for _, label := range labels(s.Columns) {
+		header = append(header, f.name(&label))
+	}
+	writeGrid(w, append(header, ""), func(yield func([]string) bool) {
+		for _, r := range s.Rows {
+			line := []string{short(r.ID)}
+			for _, c := range s.Columns {
+				line = append(line, f.cell(r.Cells[c.ID]))
+			}
+			if line = append(line, ""); r.MayBeGone {
+				line[len(line)-1] = "-- may be gone"
+			}
+			if !yield(line) {
+				return
+			}
+		}
+	})
+	if len(s.Notes) > 0 {
+		fmt.Fprintf(w, "\n%s\n", strings.Join(s.Notes, "\n"))
+	}
+	return w.Flush()
+}
+
+// labels adds its code to a name that several columns have.
+func labels(columns []Column) (all []string) {
+	for _, c := range columns {
+		label := c.label()
+		if slices.ContainsFunc(columns, func(other Column) bool { return other.ID != c.ID && other.label() == label }) {
+			label += " (" + c.ID + ")"
+		}
+		all = append(all, label)
+	}
+	return all
+}
+
+func heading(title *string, dsID string) string {
+	if title == nil {
+		return inert.Terminal(dsID)
+	}
+	return inert.Terminal(*title + " (" + dsID + ")")
+}
+
+// shortener cuts row ids to the least length at which they all differ.
+func (f Format) shortener(t *Table) func(string) string {
+	if f == WideText {
+		return inert.Terminal
+	}
+	ids := make([]string, len(t.rows))
+	for i, r := range t.rows {
+		ids[i] = fold(r.id)
+	}
+	slices.Sort(ids)
+	n := shortestID
+	for i := 1; i < len(ids); i++ {
+		for n < min(len(ids[i-1]), len(ids[i])) && ids[i-1][:n] == ids[i][:n] {
+			n++
+		}
+	}
+	return func(id string) string {
+		if len(id) > max(n, 2*shortestID) && id[0] != '#' {
+			id = strings.ToValidUTF8(id[:n], "")
+		}
+		return inert.Terminal(id)
+	}
+}
+
+func (f Format) name(text *string) string {
+	if text == nil {
+		return "?"
+	}
+	shown := inert.Terminal(*text)
+	if short, cut := clip(shown); cut && f != WideText {
+		return short + "…"
+	}
+	return shown
+}
+
+// cell puts every text in quotes, so that none can pass for null or a mark.
+func (f Format) cell(v Value) string {
+	switch {
+	case v.isUnknown():
+		return "?"
+	case v == null:
+		return "null"
+	case v.Text == nil:
+		return "(" + inert.Terminal(v.State) + ")"
+	case v.State == schemas.StateMasked:
+		return "(masked " + f.name(v.Text) + ")"
+	}
+	text, marks := inert.Terminal(escaper.Replace(*v.Text)), ""
+	if short, cut := clip(text); cut && f != WideText {
+		text, marks = short, "…"
+	}
+	if v.State != schemas.StateKnown {
+		marks += " (" + inert.Terminal(v.State) + ")"
+	}
+	return `"` + text + `"` + marks
+}
+
+var escaper = strings.NewReplacer(`\`, `\\`, `"`, `\"`)
+
+func clock(t *time.Time) string {
+	if t == nil {
+		return "?"
+	}
+	return t.Format(time.DateTime)
+}
+
+func instant(t *time.Time) *string {
+	if t == nil {
+		return nil
+	}
+	return new(t.Format(time.RFC3339Nano))
+}
+
+func decimal(n *int64) *string {
+	if n == nil {
+		return nil
+	}
+	return new(strconv.FormatInt(*n, 10))
+}
+
+// csvState spells out null, which a spreadsheet shows as it does an empty text.
+func csvState(text, state *string) *string {
+	if (Value{text, value(state)}) == null {
+		return new("null")
+	}
+	return state
+}
+
+func writeJSON[T any](w *bufio.Writer, items iter.Seq[T]) error {
+	for item := range items {
+		doc, err := json.Marshal(item)
+		if err != nil {
+			return err
+		}
+		if _, err := w.Write(append(inert.AppendJSON(w.AvailableBuffer(), doc), '\n')); err != nil {
+			return err
+		}
+	}
+	return w.Flush()
+}

@@ -1,0 +1,380 @@
+package history_test
+
+import (
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/auditfeed/auditfeed/consumer/history"
+	"github.com/auditfeed/auditfeed/internal/demo/sigma"
+	"github.com/auditfeed/auditfeed/internal/warehouse"
+	"github.com/auditfeed/auditfeed/internal/warehouse/postgres"
+	"github.com/auditfeed/auditfeed/internal/warehouse/sqlite"
+	"github.com/auditfeed/auditfeed/producer/wal"
+	"github.com/auditfeed/auditfeed/schemas"
+	"github.com/auditfeed/auditfeed/source"
+	"github.com/auditfeed/auditfeed/testenv"
+	"github.com/auditfeed/auditfeed/testenv/editors"
+	"github.com/auditfeed/auditfeed/testenv/memfeed"
+)
+
+func TestMain(m *testing.M) { testenv.Main(m) }
+
+// A publisher is the real WAL source on a simulated warehouse.
+type publisher struct {
+	*testing.T
+	source *wal.Source
+	feed   *memfeed.Feed
+}
+
+func newPublisher(t *testing.T, wh *editors.Warehouse, oldValues bool) *publisher {
+	var w warehouse.Warehouse
+	var err error
+	if testenv.Real() {
+		w, err = postgres.Open(wh.URL, warehouse.Options{})
+	} else {
+		w, err = sqlite.Open(wh.URL, warehouse.Options{})
+	}
+	check(t, err)
+	state := wal.NewState()
+	// A sweep at every poll keeps the test from waiting for a probe to notice.
+	opts := wal.Options{Name: "main", NoOldValues: !oldValues, GapWait: time.Millisecond, Sweep: time.Nanosecond, OldValuesWait: -1}
+	p := &publisher{t, wal.New(state, w, opts), memfeed.New(t, "main", state)}
+	t.Cleanup(func() {
+		check(t, p.source.Close())
+		w.Close()
+	})
+	return p
+}
+
+// catchUp polls until so many edits are published.
+func (p *publisher) catchUp(want int) feed {
+	p.Helper()
+	testenv.Eventually(p, func() error {
+		_, err := p.source.Poll(p.Context(), p.feed)
+		check(p, err)
+		if got := len(slices.DeleteFunc(p.feed.Events(), func(e *schemas.Event) bool { return e.Edit == nil })); got != want {
+			return fmt.Errorf("published %d edits of %d", got, want)
+		}
+		return nil
+	})
+	return p.feed.Events()
+}
+
+// simulate edits at random, with some edits committed late, and returns the feed
+// as it is published with the data tables and without.
+func simulate(t *testing.T, rng *rand.Rand, tombstoneInPlace bool) (wh *editors.Warehouse, with, without feed) {
+	wh = editors.New(t, sigma.Options{Tables: 6, Naming: sigma.Both, DataTables: true, TombstoneInPlace: tombstoneInPlace})
+	joined, plain := newPublisher(t, wh, true), newPublisher(t, wh, false)
+	for range 4 {
+		held, err := wh.Hold(t.Context())
+		check(t, err)
+		wh.Write(50 + rng.IntN(100))
+		joined.catchUp(len(wh.Edits()))
+		plain.catchUp(len(wh.Edits()))
+		check(t, held.Commit(t.Context()))
+	}
+	return wh, joined.catchUp(len(wh.Edits())), plain.catchUp(len(wh.Edits()))
+}
+
+// An oracle is the simulator's own record of one input table.
+type oracle struct {
+	*testing.T
+	truth
+	table *history.Table
+}
+
+type truth struct {
+	edits    []sigma.Edit                     // edit n is at n-1
+	contents map[int64]map[string]sigma.Cells // after each
+}
+
+func truthOf(wh *editors.Warehouse) map[string]truth {
+	tables := map[string]truth{}
+	for dsID, edits := range wh.ByTable() {
+		tables[dsID] = truth{edits, map[int64]map[string]sigma.Cells{}}
+		for _, e := range edits {
+			tables[dsID].contents[e.EditNum] = wh.Contents(dsID, e.EditNum)
+		}
+	}
+	return tables
+}
+
+func eachTable(t *testing.T, tables map[string]truth, f feed, test func(*oracle)) {
+	for dsID, table := range tables {
+		if slices.ContainsFunc(f, func(e *schemas.Event) bool { return e.Edit != nil && *e.DSID == dsID }) {
+			test(&oracle{t, table, f.load(t, dsID)})
+		}
+	}
+}
+
+// rowID returns the simulator's id of a row that history shows.
+func (o *oracle) rowID(shown string) string {
+	var n int
+	if _, err := fmt.Sscanf(shown, "#%d", &n); err == nil {
+		return o.edits[n-1].RowID
+	}
+	return shown
+}
+
+func same(got history.Value, want source.Value) bool {
+	return got.State == schemas.StateKnown && (got.Text == nil) == want.Null && (want.Null || *got.Text == want.Text)
+}
+
+// sound checks that all that a snapshot claims is true, and returns it with its
+// rows by the simulator's ids, and the true table.
+func (o *oracle) sound(n int64) (*history.Snapshot, map[string]history.Row, map[string]sigma.Cells) {
+	s, err := o.table.At(n, history.Filter{})
+	check(o, err)
+	want, rows := o.contents[s.EditNum], map[string]history.Row{}
+	for _, r := range s.Rows {
+		id := o.rowID(r.ID)
+		if twin, ok := rows[id]; ok && !twin.MayBeGone && !r.MayBeGone {
+			o.Fatalf("after #%d, %s and %s are one row", n, twin.ID, r.ID)
+		}
+		rows[id] = r
+		if want[id] == nil {
+			if !r.MayBeGone {
+				o.Fatalf("after #%d, row %s is shown and does not exist", n, r.ID)
+			}
+			continue
+		}
+		for code, got := range r.Cells {
+			if value, ok := want[id][code]; !ok || got.State != schemas.StateUnknown && !same(got, value) {
+				o.Fatalf("after #%d, %s of row %s is %s, want %+v (the column exists: %t)", n, code, r.ID, show(got), value, ok)
+			}
+		}
+	}
+	for id := range want {
+		if _, ok := rows[id]; !ok && !s.MayLackRows {
+			o.Fatalf("after #%d, row %s is left out without a word", n, id)
+		}
+	}
+	return s, rows, want
+}
+
+// soundEntries checks each cell's change, and that the old value is known if it must be.
+func (o *oracle) soundEntries(mustKnow func(e sigma.Edit, code string) bool) (cells int) {
+	last := int64(0)
+	for _, got := range entries(o, o.table, history.Filter{}) {
+		if got.Kind != schemas.KindEdit {
+			continue
+		}
+		if *got.EditNum < last {
+			o.Fatalf("#%d follows #%d", *got.EditNum, last)
+		}
+		if last = *got.EditNum; got.OldState == nil {
+			continue
+		}
+		e, code := o.edits[last-1], *got.ColumnID
+		before, after := history.Value{Text: got.OldValue, State: *got.OldState}, history.Value{Text: got.NewValue, State: *got.NewState}
+		if *got.Actor != e.Actor || !got.At.Equal(e.At) || o.rowID(*got.Row) != e.RowID || e.After != nil && !same(after, e.After[code]) {
+			o.Fatalf("#%d is %s, want %+v", last, story(got), e)
+		}
+		if (before.State != schemas.StateUnknown || mustKnow(e, code)) && !same(before, e.Before[code]) {
+			o.Fatalf("before #%d, %s is %s, want %+v", last, code, show(before), e.Before[code])
+		}
+		if e.Op == schemas.OpUpdateRow {
+			cells++
+		}
+	}
+	return cells
+}
+
+func (o *oracle) allEntries(mustKnow func(e sigma.Edit, code string) bool) {
+	want := 0
+	for _, e := range o.edits {
+		want += len(e.Changed)
+	}
+	if got := o.soundEntries(mustKnow); got != want {
+		o.Fatalf("the history has %d updated cells, want %d", got, want)
+	}
+}
+
+// set reports whether an update up to n set a cell.
+func (o *oracle) set(id, code string, n int64) bool {
+	return slices.ContainsFunc(o.edits[:n], func(e sigma.Edit) bool { return e.RowID == id && slices.Contains(e.Changed, code) })
+}
+
+// excused reports whether the feed cannot hold a cell's value after edit n: no
+// edit has set it or shows what it was, and it is of a copied row, or of a column
+// that a formula may have filled. The WAL does not say which column that is, so
+// it may be any that no earlier edit names.
+func (o *oracle) excused(id, code string, n int64) bool {
+	if o.set(id, code, n) {
+		return false
+	}
+	born := slices.IndexFunc(o.edits, func(e sigma.Edit) bool { return e.RowID == id || e.Copied[id] != nil })
+	named := slices.IndexFunc(o.edits, func(e sigma.Edit) bool {
+		return slices.Contains(e.Changed, code) || e.Op == schemas.OpDeleteRow && e.Before[code].Text != ""
+	})
+	if named < 0 {
+		named = len(o.edits)
+	}
+	formula := func(from, to int) bool {
+		return from < to && slices.ContainsFunc(o.edits[from:to], func(e sigma.Edit) bool { return e.Op == schemas.OpAddColumnFromFormula })
+	}
+	if o.edits[born].Copied == nil && !formula(born, min(int(n), named)) {
+		return false
+	}
+	shown := slices.IndexFunc(o.edits, func(e sigma.Edit) bool {
+		return e.RowID == id && (slices.Contains(e.Changed, code) || e.Op == schemas.OpDeleteRow)
+	})
+	return shown < 0 || formula(int(n), min(shown, named))
+}
+
+func (o *oracle) everEdited(id string, ops ...string) bool {
+	return slices.ContainsFunc(o.edits, func(e sigma.Edit) bool { return e.RowID == id && slices.Contains(ops, e.Op) })
+}
+
+// equal is the property with a data table. It returns how many cells it compared
+// and how many were excused.
+func (o *oracle) equal(n int64) (cells, excused int) {
+	s, rows, want := o.sound(n)
+	columns, copied := 0, false
+	for _, e := range o.edits[:n] {
+		if copied = copied || e.Copied != nil; e.Column.Code != "" {
+			columns++
+		}
+	}
+	if len(s.Columns)+s.UnnamedColumns != columns || s.MayLackRows != copied && len(o.edits) > 1 {
+		o.Fatalf("after #%d: %+v, want %d columns, and may_lack_rows %t", n, s, columns, copied)
+	}
+	for id, wanted := range want {
+		r, shown := rows[id]
+		if r.MayBeGone || shown != o.everEdited(id, schemas.OpAddRow, schemas.OpUpdateRow, schemas.OpDeleteRow) {
+			o.Fatalf("after #%d, row %s is %+v", n, id, r)
+		}
+		for code, value := range wanted {
+			got, listed := r.Cells[code]
+			if cells++; same(got, value) || shown && !listed && value.Null {
+				continue
+			}
+			if excused++; !o.excused(id, code, n) {
+				o.Fatalf("after #%d, %s of row %s is %s, want %+v", n, code, id, show(got), value)
+			}
+		}
+	}
+	if len(rows) > len(want) || slices.ContainsFunc(s.Rows, func(r history.Row) bool { return r.MayBeGone }) {
+		o.Fatalf("after #%d, the rows are %v", n, slices.Collect(maps.Keys(rows)))
+	}
+	return cells, excused
+}
+
+// reached is the property without a data table.
+func (o *oracle) reached(n int64) (cells int) {
+	_, rows, want := o.sound(n)
+	for id, wanted := range want {
+		r, shown := rows[id]
+		if !shown && o.everEdited(id, schemas.OpAddRow, schemas.OpUpdateRow) {
+			o.Fatalf("after #%d, row %s is left out", n, id)
+		}
+		if r.MayBeGone && !slices.ContainsFunc(o.edits[:n], func(e sigma.Edit) bool { return e.Op == schemas.OpDeleteRow }) {
+			o.Fatalf("after #%d, row %s is in doubt, and nothing was deleted", n, id)
+		}
+		for code, value := range wanted {
+			if !o.set(id, code, n) {
+				continue
+			}
+			if cells++; !same(r.Cells[code], value) {
+				o.Fatalf("after #%d, %s of row %s is %s, want %+v", n, code, id, show(r.Cells[code]), value)
+			}
+		}
+	}
+	return cells
+}
+
+// damage loses, garbles and repeats edits, trims the start, and takes each of the
+// rest from either feed, as when a data table can be read only at times.
+func damage(rng *rand.Rand, with, without feed) (damaged feed) {
+	plain := map[string]*schemas.Event{}
+	for _, e := range without {
+		plain[e.EventID] = e
+	}
+	joinedShare := rng.IntN(4)
+	for _, e := range with[rng.IntN(2)*rng.IntN(len(with)/2):] {
+		if e.Edit != nil && rng.IntN(3) >= joinedShare {
+			e = plain[e.EventID]
+		}
+		changed := *e
+		switch fate := rng.IntN(60); {
+		case e.Edit == nil:
+		case fate == 0:
+			continue
+		case fate == 1:
+			changed.Edit = &schemas.Edit{EditNum: e.Edit.EditNum}
+		case fate == 2:
+			changed.Truncated, changed.Edit = true, new(*e.Edit)
+			changed.Edit.Changes = e.Edit.Changes[:len(e.Edit.Changes)/2]
+		case fate == 3:
+			damaged = append(damaged, plain[e.EventID])
+		}
+		damaged = append(damaged, &changed)
+	}
+	return damaged
+}
+
+func TestHistoryOfRandomEditing(t *testing.T) {
+	for _, inPlace := range []bool{false, true} {
+		t.Run(fmt.Sprint("tombstone in place ", inPlace), func(t *testing.T) {
+			rng := testenv.Rand(t)
+			wh, with, without := simulate(t, rng, inPlace)
+			tables := truthOf(wh)
+
+			t.Run("with a data table, equals the table at every point", func(t *testing.T) {
+				var cells, excused int
+				eachTable(t, tables, with, func(o *oracle) {
+					o.allEntries(func(sigma.Edit, string) bool { return true })
+					for _, e := range o.edits {
+						c, x := o.equal(e.EditNum)
+						cells, excused = cells+c, excused+x
+					}
+				})
+				if t.Logf("%d cells, of which bulk copies and formulas hide %d", cells, excused); excused >= cells {
+					t.Fatal("nothing was compared")
+				}
+			})
+			t.Run("without one, is right or unknown, and knows what prev_row_version reaches", func(t *testing.T) {
+				cells := 0
+				eachTable(t, tables, without, func(o *oracle) {
+					o.allEntries(func(e sigma.Edit, code string) bool { return o.set(e.RowID, code, e.EditNum-1) })
+					for _, e := range o.edits {
+						cells += o.reached(e.EditNum)
+					}
+				})
+				if cells == 0 {
+					t.Fatal("nothing was compared")
+				}
+			})
+			t.Run("from a damaged feed, is right or unknown", func(t *testing.T) {
+				for range 8 {
+					eachTable(t, tables, damage(rng, with, without), func(o *oracle) {
+						o.soundEntries(func(sigma.Edit, string) bool { return false })
+						for _, e := range o.edits {
+							o.sound(e.EditNum)
+						}
+					})
+				}
+			})
+			t.Run("at a time, stops before the first later edit", func(t *testing.T) {
+				eachTable(t, tables, with, func(o *oracle) {
+					for _, e := range o.edits {
+						s, err := o.table.AtTime(e.At, history.Filter{})
+						check(t, err)
+						later := func(other sigma.Edit) bool { return other.At.After(e.At) }
+						if rest := o.edits[s.EditNum:]; slices.ContainsFunc(o.edits[:s.EditNum], later) || len(rest) > 0 && !later(rest[0]) {
+							t.Fatalf("the time of #%d stands for #%d", e.EditNum, s.EditNum)
+						}
+						if s.EditNum < e.EditNum && !strings.Contains(strings.Join(s.Notes, " "), "Left out") {
+							t.Fatalf("#%d is left out without a word", e.EditNum)
+						}
+					}
+				})
+			})
+		})
+	}
+}

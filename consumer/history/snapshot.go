@@ -1,0 +1,220 @@
+package history
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/auditfeed/auditfeed/internal/refusal"
+	"github.com/auditfeed/auditfeed/schemas"
+)
+
+var errNoEdits = refusal.Setting(errors.New("the feed has no edits of this input table"), "give --archive if they have expired")
+
+// AtTime is At for the edits before the first that is stamped after when.
+// Timestamps tie and are out of order, and only a run of edit numbers from the
+// start is a state that the table has had.
+func (t *Table) AtTime(when time.Time, f Filter) (*Snapshot, error) {
+	if len(t.edits) == 0 {
+		return nil, errNoEdits
+	}
+	limit := when.UnixMilli()
+	n := t.madeBy(0, limit)
+	at := max(t.edits[0].num, math.MinInt64+1) - 1
+	if n > 0 {
+		at = t.edits[n-1].num
+	} else if _, cut := t.hole(0); cut {
+		return nil, refusal.Setting(fmt.Errorf("the feed's edits of this input table begin after that time, at %s", editName(t.edits[0].num)),
+			"give a later time, or --archive if the earlier ones have expired")
+	}
+	s, err := t.At(at, f)
+	if err != nil || n == len(t.edits) {
+		return s, err
+	}
+	if hole, ok := t.hole(n); ok {
+		s.note("The feed lacks the next edits (%s), which may have been made by then.", hole)
+	}
+	if !t.edits[n].hasTime {
+		s.note("The next edit, %s, has no time, and may have been made by then.", editName(t.edits[n].num))
+	}
+	var overtaken spans
+	for _, e := range t.edits[n:] {
+		if e.hasTime && e.at <= limit {
+			overtaken.add(e.num)
+		}
+	}
+	if len(overtaken) > 0 {
+		s.note("Left out, since they follow an edit that is stamped later: %s.", overtaken)
+	}
+	return s, nil
+}
+
+// madeBy returns how many edits count as made by a time, given that n do. One
+// with no timestamp counts if a later one does, or if it was published by then.
+func (t *Table) madeBy(n int, millis int64) int {
+	for i := n; i < len(t.edits); i++ {
+		e := t.edits[i]
+		if e.hasTime && e.at > millis {
+			break
+		}
+		if e.hasTime || e.published <= millis {
+			n = i + 1
+		}
+	}
+	return n
+}
+
+// At returns the table after its edits up to a number. Later edits count as
+// evidence: they show that a row still existed, and their old values what it held.
+// f.Where here selects by the values at that point.
+func (t *Table) At(editNum int64, f Filter) (*Snapshot, error) {
+	if len(f.Actors) > 0 || !f.From.IsZero() || !f.Until.IsZero() {
+		return nil, refusal.Setting(errors.New("--actor, --from and --until select edits, not a table's contents"), "leave them out, or leave out --at")
+	}
+	if len(t.edits) == 0 {
+		return nil, errNoEdits
+	}
+	sel, err := t.selection(f)
+	if err != nil {
+		return nil, err
+	}
+	at := min(editNum, t.LastEditNum)
+	s := &Snapshot{DSID: t.DSID, Title: t.Title, EditNum: at, Columns: []Column{}, Rows: []Row{}, Notes: []string{}}
+	if _, cut := t.hole(0); !cut && at < t.edits[0].num {
+		s.note("The table did not exist yet.")
+		return s, nil
+	}
+	filled, undecided, twins := map[*column]bool{}, 0, false
+	astray := slices.ContainsFunc(t.rows, func(r *row) bool { return r.astray(at) })
+	for _, r := range t.rows {
+		row, exists := t.rowAt(r, at)
+		if !exists {
+			continue
+		}
+		if astray && r.stray {
+			row.MayBeGone, twins = true, true
+		}
+		for _, col := range t.columns {
+			filled[col] = filled[col] || row.Cells[col.ID].Text != nil
+		}
+		if !sel.hasRow(r) {
+			continue
+		}
+		if match, sure := sel.where.test(func(col *column) []Value { return []Value{row.Cells[col.ID]} }); match {
+			s.Rows = append(s.Rows, row)
+		} else if !sure {
+			undecided++
+		}
+	}
+	named := 0
+	for _, col := range t.columns {
+		exists := filled[col] || !t.widenings.any(at, col.firstSeen)
+		if exists {
+			named++
+		}
+		if exists && sel.columns == nil || sel.columns[col] {
+			s.Columns = append(s.Columns, col.Column)
+			continue
+		}
+		for _, row := range s.Rows {
+			delete(row.Cells, col.ID)
+		}
+	}
+	t.qualify(s, named)
+	if twins {
+		s.note("A row that has no id and may be gone can also be the same as one that has an id.")
+	}
+	if undecided > 0 {
+		s.note("%s", undecidedNote(undecided))
+	}
+	return s, nil
+}
+
+// astray reports whether the feed loses sight of r before at, and finds it again after.
+func (r *row) astray(at int64) bool {
+	i := through(r.edits, at)
+	return i > 0 && i < len(r.edits) && !r.edits[i].follows
+}
+
+func (t *Table) rowAt(r *row, at int64) (_ Row, exists bool) {
+	i := through(r.edits, at)
+	past, future := r.edits[:i], r.edits[i:]
+	// A later edit that is no addRow shows that the row was not deleted. It tells of
+	// the cells only if nothing else came between at and it.
+	survives := len(future) > 0 && !future[0].is(schemas.OpAddRow)
+	ahead := survives && (future[0].follows || future[0].hasPrev && future[0].prev <= at)
+	var back, mayBeGone bool
+	if len(past) == 0 || past[i-1].is(schemas.OpDeleteRow) {
+		if !ahead || len(past) > 0 && future[0].prev <= past[i-1].num {
+			return Row{}, false
+		}
+	} else {
+		last := past[i-1].num
+		back = ahead && future[0].follows || !ahead && !t.blind.any(last, at)
+		mayBeGone = !survives && (!back || t.deletes.any(last, at))
+	}
+	cells := make(map[string]Value, len(t.columns))
+	for _, col := range t.columns {
+		v := unknown
+		if back {
+			v, _ = t.lookBack(past, col, at)
+		}
+		if ahead && v.isUnknown() {
+			v = t.lookAhead(future, col, at)
+		}
+		cells[col.ID] = v
+	}
+	return Row{ID: r.id, MayBeGone: mayBeGone, Cells: cells}, true
+}
+
+// qualify says how s, in which the feed can name so many columns, may differ
+// from the table.
+func (t *Table) qualify(s *Snapshot, named int) {
+	var copies, formulas spans
+	added := 0
+	for _, e := range t.edits[:through(t.edits, s.EditNum)] {
+		if e.isColumnOp() {
+			added++
+		}
+		if e.is(schemas.OpAddColumnFromFormula) {
+			formulas.add(e.num)
+		} else if t.isBulk(e) {
+			copies.add(e.num)
+		}
+	}
+	if len(copies) > 0 {
+		s.note("Rows that were copied in (%s) are not in the feed. One is shown only if it was edited later.", copies)
+	}
+	if unread := t.unread.upTo(s.EditNum); len(unread) > 0 {
+		s.note("The feed lacks some edits, or cannot read them (%s). They may have added, changed or deleted any row.", unread)
+	}
+	s.MayLackRows = len(s.Notes) > 0
+	if len(formulas) > 0 {
+		s.note("The values of a column made from a formula (%s) are not in the feed.", formulas)
+	}
+	if deletes := t.deletes.upTo(s.EditNum); len(deletes) > 0 && slices.ContainsFunc(s.Rows, func(r Row) bool { return r.MayBeGone }) {
+		s.note("%s deleted, and the feed does not say which (%s). Any row with no edit since may be gone.", count(len(deletes), "row"), deletes)
+	}
+	if s.UnnamedColumns = max(0, added-named); s.UnnamedColumns > 0 {
+		s.note("%s not shown: added by then, but named by no edit yet.", count(s.UnnamedColumns, "column"))
+	}
+}
+
+func (s *Snapshot) note(format string, args ...any) {
+	s.Notes = append(s.Notes, fmt.Sprintf(format, args...))
+}
+
+func (s spans) String() string {
+	const most = 8
+	var names []string
+	for _, one := range s[:min(len(s), most)] {
+		names = append(names, one.String())
+	}
+	if len(s) > most {
+		names = append(names, fmt.Sprint("and ", len(s)-most, " more"))
+	}
+	return strings.Join(names, ", ")
+}
