@@ -89,6 +89,8 @@ type column struct {
 	Column
 	// firstSeen is the lowest edit that names it, or never.
 	firstSeen int64
+	// position counts from 1 in the data table, and is 0 if the feed does not say.
+	position int
 	// computed are the formula edits that name it.
 	computed spans
 	// unstored is true if the data table lacks it, as after a drop. That an edit
@@ -201,7 +203,9 @@ func (c *collector) table(opts Options) *Table {
 			c.name(names)
 		}
 	}
-	slices.SortStableFunc(c.columns, func(a, b *column) int { return cmp.Compare(a.firstSeen, b.firstSeen) })
+	slices.SortStableFunc(c.columns, func(a, b *column) int {
+		return cmp.Or(cmp.Compare(a.position, b.position), cmp.Compare(a.firstSeen, b.firstSeen))
+	})
 	t := &Table{Summary: c.listing.summarise(), edits: onceEach(c.edits), columns: c.columns}
 	t.survey(c.others)
 	t.link()
@@ -234,9 +238,9 @@ func (c *collector) addCatalogColumns() {
 			codes = slices.DeleteFunc(codes, func(code string) bool { return code == value(d.ColumnName) })
 		}
 	}
-	for _, code := range codes {
+	for i, code := range codes {
 		if !slices.Contains([]string{"", "ID", "SEQ_NUM", "ROW_VERSION", "TOMBSTONE_VERSION", "UPDATED_BY", "UPDATED_AT"}, strings.ToUpper(code)) {
-			c.column(code, never)
+			c.column(code, never).position = i + 1
 		}
 	}
 }
