@@ -26,7 +26,7 @@ type lead struct {
 
 // peek reads the body of a value that has this release's layout.
 func (l *lead) peek(body []byte) (ok bool) {
-	in := avroReader{rest: body}
+	in := avroReader{data: body}
 	in.text() // event_id
 	l.kind = in.text()
 	in.text() // feed
@@ -48,28 +48,30 @@ func (l *lead) peek(body []byte) (ok bool) {
 	return !in.bad
 }
 
+// An avroReader moves an index, as reslicing would cost a write barrier per field.
 type avroReader struct {
-	rest []byte
+	data []byte
+	at   int
 	bad  bool
 }
 
 func (r *avroReader) long() int64 {
-	v, n := binary.Varint(r.rest)
+	v, n := binary.Varint(r.data[r.at:])
 	if n <= 0 {
 		r.bad = true
 		return 0
 	}
-	r.rest = r.rest[n:]
+	r.at += n
 	return v
 }
 
-func (r *avroReader) take(n int64) (b []byte) {
-	if n < 0 || n > int64(len(r.rest)) {
+func (r *avroReader) take(n int64) []byte {
+	if n < 0 || n > int64(len(r.data)-r.at) {
 		r.bad = true
 		return nil
 	}
-	b, r.rest = r.rest[:n], r.rest[n:]
-	return b
+	r.at += int(n)
+	return r.data[r.at-int(n) : r.at]
 }
 
 func (r *avroReader) text() []byte { return r.take(r.long()) }
