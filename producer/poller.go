@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path"
 	"time"
 
 	"github.com/auditfeed/auditfeed/internal/refusal"
@@ -31,7 +32,7 @@ func (p *publisher) newPoller(in Input, session Session) *poller {
 const firstContact = 15 * time.Second
 
 func (p *poller) run(ctx context.Context) error {
-	step := fmt.Sprintf("read %s from source %s", p.topic.Name, p.in.Name)
+	step := fmt.Sprintf("read %s from source %s", p.topic.Name, p.label())
 	outage := retry.Policy{For: min(p.RetryFor, firstContact), Log: p.Log}.Outage(step)
 	for p.ended(ctx) == nil {
 		began := time.Now()
@@ -57,6 +58,8 @@ func (p *poller) run(ctx context.Context) error {
 	return p.ended(ctx)
 }
 
+func (p *poller) label() string { return path.Join(p.in.Name, p.in.Part) }
+
 func (p *poller) ended(ctx context.Context) error {
 	return cmp.Or(p.session.Err(), context.Cause(ctx))
 }
@@ -72,14 +75,14 @@ func (p *poller) poll(ctx context.Context) (report Report, err error) {
 	if p.vouched = err == nil; err != nil {
 		return report, err
 	}
-	p.worked.Store(p.in.Name, true)
+	p.worked.Store(p.label(), true)
 	return report, p.out.Flush(ctx)
 }
 
 // excuse lets a source that has worked wait out even a refusal, such as a
 // password in mid-rotation: to stop would stop the other sources too.
 func (p *poller) excuse(err error) error {
-	_, worked := p.worked.Load(p.in.Name)
+	_, worked := p.worked.Load(p.label())
 	if worked && !p.Once && refusal.Is(err) && !errors.Is(err, errAnotherWarehouse) {
 		return errors.New(err.Error())
 	}
@@ -93,7 +96,7 @@ func (p *poller) tell(ctx context.Context, report Report, err error) error {
 	} else {
 		p.checkedAt = new(p.Now().UTC().Truncate(time.Millisecond))
 	}
-	h := schemas.SourceHealth{SourceName: p.in.Name, CheckedAt: p.checkedAt, Healthy: report.Problem == "", Backlog: p.out.backlog()}
+	h := schemas.SourceHealth{SourceName: p.label(), CheckedAt: p.checkedAt, Healthy: report.Problem == "", Backlog: p.out.backlog()}
 	if !h.Healthy {
 		h.Problem = &report.Problem
 	}
@@ -161,6 +164,8 @@ func (p *poller) vouch(ctx context.Context) error {
 
 // remember sets a mark, with a notice if it had another value.
 func (p *poller) remember(ctx context.Context, name, value, change string) error {
+	p.vouching.Lock()
+	defer p.vouching.Unlock()
 	switch p.out.Mark(name) {
 	case value:
 		return nil

@@ -38,7 +38,9 @@ type Topic struct {
 // Input is a Source, and how to poll it.
 type Input struct {
 	// Name is the events' source_name.
-	Name   string
+	Name string
+	// Part tells apart, in reports of health, two inputs of one Name and topic.
+	Part   string
 	Source Source
 	Every  time.Duration
 	// Identity says which warehouse Name means now, or "" if it may be any, as for
@@ -127,6 +129,8 @@ type publisher struct {
 	topic Topic
 	// worked holds the names of the sources that have had a good poll.
 	worked sync.Map
+	// vouching keeps two inputs of one name from both giving a change its notice.
+	vouching sync.Mutex
 }
 
 // run opens one session after another.

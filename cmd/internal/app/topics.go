@@ -39,7 +39,11 @@ func (a *App) topics(sources Sources, moved []string) (topics []producer.Topic, 
 					return nil, nil, fmt.Errorf("source %s: %w", s.Name, err)
 				}
 				for _, r := range found {
-					inputs = append(inputs, producer.Input{Name: s.Name, Source: r, Every: every, Identity: s.identity, Moved: slices.Contains(moved, s.Name)})
+					in := producer.Input{Name: s.Name, Source: r, Every: every, Identity: s.identity, Moved: slices.Contains(moved, s.Name)}
+					if _, ok := r.(*jobs.Runs); ok {
+						in.Part = "runs"
+					}
+					inputs = append(inputs, in)
 				}
 			}
 			return state, inputs, nil
