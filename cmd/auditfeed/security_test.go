@@ -212,7 +212,7 @@ func (k *lockedDown) leastACLs(t *testing.T) {
 	// One event is rejected, so that the dead-letter topic is needed.
 	rejected := *check.Topic(t, feed+".edits", k.Addr)[0]
 	hook := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if body, _ := io.ReadAll(r.Body); strings.Contains(string(body), rejected.EventID) {
+		if body, _ := io.ReadAll(r.Body); strings.Contains(string(body), `"`+rejected.EventID+`"`) {
 			w.WriteHeader(http.StatusUnprocessableEntity)
 		}
 	}))

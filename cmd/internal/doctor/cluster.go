@@ -35,16 +35,14 @@ func (r *Report) Cluster(ctx context.Context, c *kafka.Client, f Feed, role stri
 
 	forbidden, failed := map[string]bool{}, r.Failed
 	for _, acl := range f.ACLs(role) {
-		lacking, err := acl.lacking(ctx, c)
+		rights, err := acl.granted(ctx, c)
 		if r.Fails("ACLs", err, brokerFix) {
 			return nil
 		}
-		if len(lacking.Operations) > 0 {
-			forbidden[acl.Resource+acl.Name] = true
-			for _, op := range lacking.Operations {
-				one := acl
-				one.Operations = []kafka.Operation{op}
-				r.Fails("ACLs", fmt.Errorf("%s on %s %s is not allowed", op, acl.Resource, acl.Name), one.command())
+		for _, op := range acl.Operations {
+			if rights.Lack(op) {
+				forbidden[acl.Resource+acl.Name], acl.Operations = true, []kafka.Operation{op}
+				r.Fails("ACLs", fmt.Errorf("%s on %s %s is not allowed", op, acl.Resource, acl.Name), acl.command())
 			}
 		}
 	}
@@ -72,14 +70,12 @@ func (r *Report) Cluster(ctx context.Context, c *kafka.Client, f Feed, role stri
 	return open
 }
 
-// lacking returns the ACL with only those of its operations that are forbidden.
-func (a ACL) lacking(ctx context.Context, c *kafka.Client) (ACL, error) {
+// granted returns the client's rights on the ACL's resource.
+func (a ACL) granted(ctx context.Context, c *kafka.Client) (kafka.Rights, error) {
 	ask := map[string]func(context.Context, string) (kafka.Rights, error){
 		topicResource: c.TopicRights, groupResource: c.GroupRights, idResource: c.TransactionalIDRights,
 	}[a.Resource]
-	rights, err := ask(ctx, a.Name)
-	a.Operations = slices.DeleteFunc(slices.Clone(a.Operations), func(op kafka.Operation) bool { return !rights.Lack(op) })
-	return a, err
+	return ask(ctx, a.Name)
 }
 
 func (r *Report) readTopic(ctx context.Context, c *kafka.Client, name string, spec kafka.Spec) error {
@@ -176,7 +172,7 @@ func (r *Report) Registry(ctx context.Context, c *registry.Client, topics []stri
 		r.Pass("registry", "the schema is registered under %s", strings.Join(present, ", "))
 	}
 	if len(absent) > 0 {
-		r.Pass("registry", "it answers; the writer will register %s, which needs the right to", strings.Join(absent, ", "))
+		r.Pass("registry", "the writer will register %s; its right to do so cannot be checked", strings.Join(absent, ", "))
 	}
 	return true
 }

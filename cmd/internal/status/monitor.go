@@ -2,6 +2,7 @@ package status
 
 import (
 	"cmp"
+	"context"
 	"maps"
 	"sync"
 	"time"
@@ -168,10 +169,11 @@ func (m *Monitor) currentRole() string {
 	return m.role
 }
 
-// Report returns what is known now. It never waits for Kafka.
-func (m *Monitor) Report() *Report {
+// Report returns what is known now. It waits for Kafka only briefly.
+func (m *Monitor) Report(ctx context.Context) *Report {
 	b, unread := newBoard(), []string(nil)
 	if m.opts.Tail != nil {
+		m.opts.Tail.want(ctx)
 		unread = m.opts.Tail.copyTo(b)
 	}
 	m.mu.Lock()

@@ -2,9 +2,11 @@ package status
 
 import (
 	"bytes"
+	"cmp"
 	"embed"
 	"html/template"
 	"net/http"
+	"slices"
 
 	"github.com/auditfeed/auditfeed/internal/inert"
 )
@@ -15,7 +17,7 @@ var pageFiles embed.FS
 // The page is made here, where html/template escapes every text. Its script only
 // fetches it again.
 var page = template.Must(template.New("page.html").
-	Funcs(template.FuncMap{"count": count, "inert": inert.Terminal, "chart": newChart}).
+	Funcs(template.FuncMap{"count": count, "inert": inert.Terminal, "chart": newChart, "steady": steady}).
 	ParseFS(pageFiles, "page/page.html"))
 
 func servePage(w http.ResponseWriter, r *Report) {
@@ -26,6 +28,14 @@ func servePage(w http.ResponseWriter, r *Report) {
 	}
 	w.Header().Set("Content-Type", "text/html; charset=utf-8")
 	_, _ = b.WriteTo(w)
+}
+
+// steady orders tables so that rows do not jump about at each edit.
+func steady(tables []Table) []Table {
+	return slices.SortedFunc(slices.Values(tables), func(a, b Table) int {
+		return cmp.Or(cmp.Compare(oneIf(b.Lags()), oneIf(a.Lags())), cmp.Compare(oneIf(a.Title == ""), oneIf(b.Title == "")),
+			cmp.Compare(a.Title, b.Title), cmp.Compare(a.DSID, b.DSID))
+	})
 }
 
 // chart is stacked bars in a box that is 10 units a step wide, and 100 high.

@@ -48,10 +48,10 @@ func (m *Monitor) Handler(a Access) http.Handler {
 		fmt.Fprintln(w, role)
 	})
 	mux.Handle("GET /metrics", a.guard(m.metricsHandler().ServeHTTP, false))
-	mux.Handle("GET /{$}", a.guard(func(w http.ResponseWriter, _ *http.Request) { servePage(w, m.Report()) }, true))
-	mux.Handle("GET "+reportPath, a.guard(func(w http.ResponseWriter, _ *http.Request) {
+	mux.Handle("GET /{$}", a.guard(func(w http.ResponseWriter, r *http.Request) { servePage(w, m.Report(r.Context())) }, true))
+	mux.Handle("GET "+reportPath, a.guard(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
-		_ = json.NewEncoder(w).Encode(m.Report()) // it fails only if the client has gone
+		_ = json.NewEncoder(w).Encode(m.Report(r.Context())) // it fails only if the client has gone
 	}, true))
 	for _, name := range []string{"page.css", "page.js", "icon.svg"} {
 		mux.Handle("GET /"+name, a.guard(func(w http.ResponseWriter, r *http.Request) { http.ServeFileFS(w, r, pageFiles, "page/"+name) }, true))

@@ -26,6 +26,9 @@ const (
 	tailRecords = 1000
 	// tailRest is the least time between two reads for the page.
 	tailRest = 5 * time.Second
+	// A page waits up to tailWait for a tail that is older than tailStale.
+	tailStale = 15 * time.Second
+	tailWait  = 3 * time.Second
 )
 
 // Tail knows a feed from the recent end of its topics and from its checkpoint. It
@@ -44,12 +47,13 @@ type Tail struct {
 	mu     sync.Mutex
 	board  *board
 	unread []string
+	fresh  chan struct{} // closed while the tail is fresh enough to show
 }
 
 // NewTail connects to nothing. reader and store are f's, and stay the caller's to close.
 func NewTail(f *feed.Feed, reader *consumer.Reader, store checkpoint.Store) *Tail {
 	return &Tail{
-		feed: f, reader: reader, store: store, wanted: make(chan struct{}, 1), board: newBoard(),
+		feed: f, reader: reader, store: store, wanted: make(chan struct{}, 1), board: newBoard(), fresh: make(chan struct{}),
 		reached: map[kafka.Partition]consumer.Position{}, beats: map[string]time.Time{},
 	}
 }
@@ -70,23 +74,45 @@ func Read(ctx context.Context, opts Options) (*Report, error) {
 // Keep refreshes the tail while someone looks at it, until ctx ends. A process
 // that nobody looks at reads nothing.
 func (t *Tail) Keep(ctx context.Context) {
+	var stale <-chan time.Time // nil while it is
 	for {
 		select {
 		case <-ctx.Done():
 			return
+		case <-stale:
+			t.mu.Lock()
+			t.fresh, stale = make(chan struct{}), nil
+			t.mu.Unlock()
 		case <-t.wanted:
+			_ = t.Refresh(ctx) // the next report says what could not be read
+			if stale == nil {
+				close(t.fresh)
+			}
+			_ = retry.Sleep(ctx, tailRest)
+			stale = time.After(tailStale - tailRest)
 		}
-		_ = t.Refresh(ctx) // the next report says what could not be read
-		_ = retry.Sleep(ctx, tailRest)
 	}
 }
 
-// copyTo fills an empty board, and asks for a refresh.
-func (t *Tail) copyTo(b *board) (unread []string) {
+// want asks Keep for a refresh, and waits a little for it if the tail is stale: an
+// old one would make a working publisher look silent.
+func (t *Tail) want(ctx context.Context) {
 	select {
 	case t.wanted <- struct{}{}:
 	default:
 	}
+	t.mu.Lock()
+	fresh := t.fresh
+	t.mu.Unlock()
+	select {
+	case <-fresh:
+	case <-ctx.Done():
+	case <-time.After(tailWait):
+	}
+}
+
+// copyTo fills an empty board.
+func (t *Tail) copyTo(b *board) (unread []string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	b.merge(t.board)

@@ -31,7 +31,7 @@ func (r *Report) WriteText(w io.Writer) error {
 	}
 	sum := r.Activity.Sum()
 	row(fmt.Sprintf("Feed %s: %s. %s", r.Feed, strings.ToLower(r.Headline()), r.Viewpoint()))
-	row(fmt.Sprintf("Input tables: %d. Their events: %s. Edits waiting: %s. Last published: %s.", r.TableCount, count(r.Events), count(r.LagEdits), r.Ago(r.LastPublishedAt)))
+	row(fmt.Sprintf("Input tables: %d. Table events: %s. Edits waiting: %s. Last published: %s.", r.TableCount, count(r.Events), count(r.LagEdits), r.Ago(r.LastPublishedAt)))
 	row(fmt.Sprintf("Last %s: %s edits, %s schema changes, %s job states.", r.Activity.Span(), count(sum.Edits), count(sum.DDL), count(sum.Jobs)))
 	if sum.total() > 0 {
 		row(r.Activity.sparkline())

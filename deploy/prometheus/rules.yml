@@ -1,0 +1,62 @@
+# Alert rules for the processes of "auditfeed run". docs/operations.md describes them.
+groups:
+  - name: auditfeed
+    rules:
+      - alert: AuditfeedAbsent
+        expr: absent(auditfeed_build_info)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No auditfeed process is being scraped.
+
+      - alert: AuditfeedNoPublisher
+        # The second half remembers a feed whose processes have all gone.
+        expr: >-
+          max by (feed) (auditfeed_role{role="publisher"}) == 0
+          or (max by (feed) (max_over_time(auditfeed_build_info[1d])) unless max by (feed) (auditfeed_build_info))
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: Nobody publishes feed {{ $labels.feed }}.
+
+      - alert: AuditfeedNotPolling
+        expr: >-
+          max by (feed) (auditfeed_role{role="publisher"}) == 1
+          unless max by (feed) (auditfeed_source_healthy)
+        for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: The publisher of feed {{ $labels.feed }} has not finished a poll since it was elected.
+
+      - alert: AuditfeedSourceUnhealthy
+        expr: min by (feed, source, stream) (auditfeed_source_healthy) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Feed {{ $labels.feed }} has trouble reading {{ $labels.stream }} from source {{ $labels.source }}.
+
+      - alert: AuditfeedPollStale
+        # Raise the 900 s if a source is polled less often than every five minutes.
+        expr: time() - max by (feed, source, stream) (auditfeed_last_good_poll_timestamp_seconds) > 900
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Feed {{ $labels.feed }} has had no good poll of {{ $labels.stream }} from source {{ $labels.source }} lately.
+
+      - alert: AuditfeedLagging
+        expr: max by (feed, source) (auditfeed_lag_seconds) > 300
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Edits from source {{ $labels.source }} are waiting to be published to feed {{ $labels.feed }}.
+
+      - alert: AuditfeedAuditTrailDamaged
+        # A notice can come before a process's first scrape, so a new series counts too.
+        expr: >-
+          sum by (feed, type) (
+            increase(auditfeed_notices_total{type!="config_changed"}[30m]) > 0
+            or (auditfeed_notices_total{type!="config_changed"} > 0 unless auditfeed_notices_total offset 30m)
+          )
+        labels: {severity: warning}
+        annotations:
+          summary: Feed {{ $labels.feed }} has published a {{ $labels.type }} notice.
