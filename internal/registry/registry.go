@@ -151,7 +151,7 @@ func (c *Client) do(ctx context.Context, step string, op func() error) error {
 	if err == nil || status(err) != 0 {
 		c.reached.Store(true)
 	} else if !c.reached.Load() && ctx.Err() == nil && !refusal.Is(err) {
-		return refusal.State(err, "check --registry")
+		return refusal.State(err, "check --registry, and whether it needs https://")
 	}
 	return err
 }
@@ -162,6 +162,8 @@ func status(err error) int {
 	}
 	return 0
 }
+
+const signInFix = "check the user and password, or the token, under registry"
 
 func classify(err error) error {
 	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
@@ -175,8 +177,10 @@ func classify(err error) error {
 	}
 	switch code := status(err); code {
 	case http.StatusUnauthorized:
-		return refusal.Setting(errors.New("HTTP 401"), "check the user and password, or the token, under registry")
-	case http.StatusForbidden, http.StatusUnprocessableEntity, http.StatusMethodNotAllowed:
+		return refusal.Setting(errors.New("HTTP 401"), signInFix)
+	case http.StatusForbidden: // which some registries also say of a wrong password
+		return refusal.Setting(errors.New("HTTP 403"), signInFix+`; if they may only read, have the output of "auditfeed schema" registered under the subject`)
+	case http.StatusUnprocessableEntity, http.StatusMethodNotAllowed:
 		return refusal.Setting(fmt.Errorf("HTTP %d: %w", code, err), `allow it, or have the output of "auditfeed schema" registered under that subject`)
 	case http.StatusConflict:
 		return refusal.Setting(err, "the subject holds an incompatible schema: use another --feed, or delete the subject")

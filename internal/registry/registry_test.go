@@ -12,6 +12,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/sr/srfake"
 
@@ -86,7 +87,7 @@ func TestWrongSettingsAreRefusedWithTheFixAndNoSecret(t *testing.T) {
 		{registry.Config{URL: secure.URL, Secret: fixed(wrong)}, "ca_file"},
 		{registry.Config{URL: mutual.URL, TLS: trust}, "cert_file"},
 		{registry.Config{URL: strings.Replace(plain.URL, "http", "https", 1)}, "use http://"},
-		{registry.Config{URL: strings.Replace(secure.URL, "https", "http", 1)}, "https://"},
+		{registry.Config{URL: strings.Replace(secure.URL, "https", "http", 1), ConnectWait: time.Millisecond}, "https://"},
 		{registry.Config{URL: plain.URL, TLS: trust}, "remove registry.tls"},
 		{registry.Config{URL: other.URL}, "base URL"},
 	} {

@@ -26,8 +26,10 @@ const (
 // Cluster checks the connection, and a role's ACLs and topics. It returns the
 // streams whose topics are open to the role, whether or not they exist yet.
 func (r *Report) Cluster(ctx context.Context, c *kafka.Client, f Feed, role string) (open []string) {
-	brokers, err := c.Brokers(ctx)
-	if r.Fails("kafka", err, "check --brokers") {
+	connectCtx, cancel := context.WithTimeout(ctx, max(answerWait, f.Kafka.ConnectWait))
+	defer cancel()
+	brokers, err := c.Brokers(connectCtx)
+	if r.Fails("kafka", err, "check --brokers, and that no firewall is in the way") {
 		r.Skip("ACLs and topics", "they need Kafka")
 		return nil
 	}

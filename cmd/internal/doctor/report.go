@@ -40,6 +40,7 @@ type Report struct {
 }
 
 func (r *Report) add(c Check) {
+	c.Detail = strings.Join(strings.Fields(c.Detail), " ") // a driver's error can have several lines
 	r.Checks = append(r.Checks, c)
 	switch c.Outcome {
 	case Fail:

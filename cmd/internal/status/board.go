@@ -158,7 +158,8 @@ func newAlert(e *schemas.Event) Alert {
 func newSource(stream string, h schemas.SourceHealth) Source {
 	s := Source{Name: line(h.SourceName, maxTitle), Stream: stream, Healthy: h.Healthy, CheckedAt: copyOf(h.CheckedAt), Backlog: h.Backlog}
 	if h.Problem != nil {
-		s.Problem = line(*h.Problem, maxDetail)
+		// A driver can put the cause on a later line.
+		s.Problem = line(strings.Join(strings.Fields(*h.Problem), " "), maxDetail)
 	}
 	return s
 }

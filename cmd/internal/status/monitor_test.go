@@ -206,7 +206,7 @@ func TestEveryMetricInTheRulesAndTheDocsExists(t *testing.T) {
 }
 
 func TestPromtoolPassesTheRulesAndTheMetrics(t *testing.T) {
-	promtool := filepath.Join(testenv.Need(t, "prometheus"), "env", "bin", "promtool")
+	promtool := filepath.Join(testenv.Need(t, "prometheus"), "promtool")
 	for _, args := range []string{"check rules rules.yml", "test rules rules_test.yml", "check metrics"} {
 		cmd := exec.Command(promtool, strings.Fields(args)...)
 		cmd.Dir, cmd.Stdin = filepath.Join(testenv.Root(), "deploy", "prometheus"), strings.NewReader(newRig().get("/metrics"))

@@ -85,5 +85,5 @@ func (a Activity) peak() (peak int64) {
 	return peak
 }
 
-// Lags reports whether the table is known to have edits waiting.
-func (t Table) Lags() bool { return t.LagEdits != nil && *t.LagEdits > 0 }
+// Lags reports whether the table has had edits waiting for more than a moment.
+func (t Table) Lags() bool { return t.LagSeconds != nil && *t.LagSeconds >= 5 }
