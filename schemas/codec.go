@@ -72,7 +72,11 @@ func (c *Encoder) Encode(e *Event) ([]byte, error) {
 	c.w.Reset(nil)
 	c.w.Error = nil
 	_, _ = c.w.Write(c.prefix)
-	c.w.WriteVal(writerSchema(), e)
+	if e.Edit != nil && e.DDL == nil && e.Job == nil && e.Notice == nil && e.Alert == nil && e.Heartbeat == nil {
+		c.writeEdit(e)
+	} else {
+		c.w.WriteVal(writerSchema(), e)
+	}
 	if c.w.Error != nil {
 		return nil, fmt.Errorf("encode event %s: %w", e.EventID, c.w.Error)
 	}

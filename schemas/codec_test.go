@@ -1,6 +1,7 @@
 package schemas_test
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
+	"github.com/twmb/avro"
 
 	"github.com/auditfeed/auditfeed/schemas"
 )
@@ -71,6 +73,24 @@ func TestEveryFieldSurvivesBothFramings(t *testing.T) {
 			}
 			if diff := cmp.Diff(want, got, cmpopts.EquateEmpty()); diff != "" {
 				t.Error(diff)
+			}
+		}
+	}
+}
+
+func TestAnEditIsWrittenAsAnotherLibraryWouldWithEachFieldSetOrUnset(t *testing.T) {
+	schema := avro.MustParse(schemas.Text())
+	e := fullEvent()
+	e.DDL, e.Job, e.Notice, e.Alert, e.Heartbeat = nil, nil, nil, nil, nil
+	for _, part := range []any{&e.Edit.Changes[1], e.Edit, e} {
+		for field, v := range reflect.ValueOf(part).Elem().Fields() {
+			was := reflect.ValueOf(v.Interface())
+			for _, value := range []reflect.Value{reflect.Zero(v.Type()), was} {
+				v.Set(value)
+				want, err := schema.AppendSingleObject(nil, e)
+				if got := encode(t, schemas.NewEncoder(), e); err != nil || !bytes.Equal(got, want) {
+					t.Fatalf("with %s = %v: %v\n got %q\nwant %q", field.Name, value, err, got, want)
+				}
 			}
 		}
 	}

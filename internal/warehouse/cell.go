@@ -22,6 +22,10 @@ var errNotInteger = errors.New("the warehouse gave something else where an integ
 // integers parses the leading cells, which may end in a zero fraction.
 func integers(cells [][]byte, into ...*int64) error {
 	for i, target := range into {
+		if n, err := strconv.Atoi(string(cells[i])); err == nil { // the usual case, and a quicker parser
+			*target = int64(n)
+			continue
+		}
 		whole, fraction, _ := bytes.Cut(cells[i], []byte("."))
 		n, err := strconv.ParseInt(string(whole), 10, 64)
 		if err != nil || len(bytes.Trim(fraction, "0")) > 0 {

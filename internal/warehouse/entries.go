@@ -17,13 +17,22 @@ func (r *Reader) Numbers(ctx context.Context, spans []source.Span, each func(spa
 			pieces = append(pieces, piece{Span: s, index: i, group: i})
 		}
 	}
-	return r.readPieces(ctx, spans, byTable(pieces), false, func(span int, n int64, _ [][]byte) error { return each(span, n) })
+	return r.readPieces(ctx, spans, byTable(pieces), planner{}, func(span int, n int64, _ [][]byte) error { return each(span, n) })
 }
 
 // Entries implements Warehouse.
 func (r *Reader) Entries(ctx context.Context, spans []source.Span, each func(*source.Entry) error) error {
+	return r.entries(ctx, spans, planner{whole: true, sorted: true}, each)
+}
+
+// Unsorted is Entries in whatever order the warehouse finds the rows.
+func (r *Reader) Unsorted(ctx context.Context, spans []source.Span, each func(*source.Entry) error) error {
+	return r.entries(ctx, spans, planner{whole: true}, each)
+}
+
+func (r *Reader) entries(ctx context.Context, spans []source.Span, p planner, each func(*source.Entry) error) error {
 	var e source.Entry
-	return r.readPieces(ctx, spans, byTable(byDSID(spans)), true, func(span int, n int64, cells [][]byte) error {
+	return r.readPieces(ctx, spans, byTable(byDSID(spans)), p, func(span int, n int64, cells [][]byte) error {
 		edit, metadata := cells[1], cells[2]
 		var both strings.Builder // one allocation holds both texts
 		both.Grow(len(edit) + len(metadata))
@@ -38,11 +47,11 @@ func (r *Reader) Entries(ctx context.Context, spans []source.Span, each func(*so
 	})
 }
 
-// readPieces calls each with the index of a row's span, its number and, if whole,
+// readPieces calls each with the index of a row's span, its number and, if p is whole,
 // its time, edit and metadata.
-func (r *Reader) readPieces(ctx context.Context, spans []source.Span, pieces []piece, whole bool, each func(int, int64, [][]byte) error) error {
+func (r *Reader) readPieces(ctx context.Context, spans []source.Span, pieces []piece, p planner, each func(int, int64, [][]byte) error) error {
 	return r.withWALs(ctx, distinct(pieces, piece.table), func(wals map[source.Table]*wal) error {
-		p := planner{dialect: &r.dialect, wals: wals, whole: whole}
+		p.dialect, p.wals = &r.dialect, wals
 		for sql := range p.statements(pieces) {
 			err := r.Query(ctx, sql, func(_ []source.Field, cells [][]byte) error {
 				var span, n int64

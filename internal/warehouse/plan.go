@@ -77,6 +77,7 @@ type planner struct {
 	dialect *Dialect
 	wals    map[source.Table]*wal
 	whole   bool
+	sorted  bool
 }
 
 // statements yields statements within the dialect's limits. The rows of a group
@@ -159,8 +160,11 @@ func (p *planner) statement(pieces []piece) string {
 	}
 	sql := strings.Join(branches, unionAll)
 	if p.whole {
+		sql = "SELECT i, n, ts, e, m FROM (" + sql + ") u"
+	}
+	if p.sorted {
 		// Only integers are compared, and i puts rows of one number in a fixed order.
-		return "SELECT i, n, ts, e, m FROM (" + sql + ") u ORDER BY g, n, i"
+		sql += " ORDER BY g, n, i"
 	}
 	return sql
 }

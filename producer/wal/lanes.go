@@ -41,7 +41,12 @@ func (s *Source) dispatch(ctx context.Context, out producer.Output, plans []*pla
 	switch {
 	case len(large) == 0:
 	case s.lanes.open < maxLanes:
-		s.lanes.start(s.newReading(ctx, out, large))
+		r := s.newReading(ctx, out, large)
+		run := r.run
+		if w, ok := s.warehouse.(storedScanner); ok && !s.disordered && !slices.ContainsFunc(large, func(p *plan) bool { return !p.plain() }) {
+			run = func(finished func(*plan)) { r.runStored(w, finished) }
+		}
+		s.lanes.start(r, run)
 	default:
 		s.abandon(large)
 		for _, p := range large {
@@ -74,10 +79,10 @@ func split(plans []*plan) (small, large []*plan) {
 	return plans[:n], plans[n:]
 }
 
-func (l *lanes) start(r *reading) {
+func (l *lanes) start(r *reading, run func(finished func(*plan))) {
 	l.open++
 	l.running.Go(func() {
-		r.run(func(p *plan) {
+		run(func(p *plan) {
 			l.mu.Lock()
 			defer l.mu.Unlock()
 			l.finished = append(l.finished, p)
@@ -110,6 +115,10 @@ func (s *Source) collect() (wake <-chan struct{}, err error) {
 func (s *Source) outcomeOf(r *reading) error {
 	if r.appendErr != nil {
 		return r.appendErr
+	}
+	if errors.Is(r.readErr, errDisordered) {
+		s.disordered = true
+		return nil
 	}
 	return s.tolerate("read WAL rows", r.readErr)
 }

@@ -109,6 +109,7 @@ type Source struct {
 	sweptAt     time.Time // when all numbers were last listed
 	recount     bool      // rows seem to be missing, so the next survey tallies every table
 	readRefused bool      // the last read ended in a refusal
+	disordered  bool      // an unsorted read was given up
 	warnedEmpty bool
 }
 

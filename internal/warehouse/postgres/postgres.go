@@ -2,10 +2,12 @@
 package postgres
 
 import (
+	"bufio"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"net/netip"
 	"net/url"
@@ -15,6 +17,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgproto3"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/auditfeed/auditfeed/internal/refusal"
@@ -36,7 +39,8 @@ type Warehouse struct {
 
 // The URL may override these. A large sort took more CPU with a work_mem of either
 // 4MB or 64MB, and more again when only keys were sorted and rows fetched by ctid.
-var defaults = map[string]string{"application_name": "auditfeed", "work_mem": "16MB", "jit": "off"}
+// A scan that joins another in mid-table would not find the rows in stored order.
+var defaults = map[string]string{"application_name": "auditfeed", "work_mem": "16MB", "jit": "off", "synchronize_seqscans": "off"}
 
 // The SQL, and the reading of its results, rely on these.
 var required = map[string]string{
@@ -80,6 +84,12 @@ func Open(rawURL string, opts warehouse.Options) (*Warehouse, error) {
 	return w, nil
 }
 
+// EntriesAsStored lets a backfill do without the sort, which on PostgreSQL spills
+// to disk and costs more than the read itself.
+func (w *Warehouse) EntriesAsStored(ctx context.Context, spans []source.Span, each func(*source.Entry) error) error {
+	return w.Unsorted(ctx, spans, each)
+}
+
 func takeSchemas(q url.Values) (schemas []string) {
 	lists := q["schema"]
 	if len(lists) == 0 {
@@ -114,6 +124,10 @@ func configure(u *url.URL, q url.Values) (*pgxpool.Config, error) {
 	}
 	maps.Copy(params, required)
 	c.RuntimeParams = params
+	// pgx reads 8 KiB at a time, which is a system call for every 15 rows.
+	c.BuildFrontend = func(r io.Reader, w io.Writer) *pgproto3.Frontend {
+		return pgproto3.NewFrontend(bufio.NewReaderSize(r, 128<<10), w)
+	}
 	return config, nil
 }
 
