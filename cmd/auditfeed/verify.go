@@ -3,6 +3,8 @@ package main
 import (
 	"errors"
 	"fmt"
+	"os"
+	"runtime/debug"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -29,6 +31,9 @@ and give it to a later verify to expose a cut tail or a rewritten topic.`,
 			v.AgainstSource = v.AgainstSource || cmd.Flags().Changed("source")
 			if v.Scope, err = app.VerifyScope(dsID, from, until, time.Now()); err != nil {
 				return err
+			}
+			if !v.AgainstSource && os.Getenv("GOGC") == "" {
+				debug.SetGCPercent(400) // little stays on the heap, and the whole feed passes through it
 			}
 			result, err := a.Verify(cmd.Context(), v)
 			if result != nil && !result.OK {
