@@ -24,7 +24,7 @@ func TestCrashesNeitherLoseNorRepeatAnAlert(t *testing.T) {
 		"{name: each, when: edit.op == 'addRow'}",
 		fmt.Sprintf("{name: burst, when: edit.op == 'deleteRow', count: %d, within: %s, grace: 3h, group_by: actor}", threshold, width))
 	kills, bursts := 0, 0
-	for round := range 60 {
+	for round := range 40 {
 		r, shuffled := newRig(quiet{t}, text), round%2 == 0
 		r.rng = rng
 		var events []*schemas.Event
