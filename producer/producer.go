@@ -126,7 +126,8 @@ func sideBySide(ctx context.Context, tasks []func(context.Context) error) error 
 // publisher keeps one topic going.
 type publisher struct {
 	*Config
-	topic Topic
+	topic    Topic
+	openedAt time.Time // zero if the last session did not open
 	// worked holds the names of the sources that have had a good poll.
 	worked sync.Map
 	// vouching keeps two inputs of one name from both giving a change its notice.
@@ -137,14 +138,14 @@ type publisher struct {
 func (p *publisher) run(ctx context.Context) error {
 	outage := retry.Policy{For: p.RetryFor, Log: p.Log}.Outage("publish " + p.topic.Name)
 	for {
-		began := time.Now()
+		p.openedAt = time.Time{}
 		sourceErr, topicErr := p.session(ctx)
 		switch {
 		case ctx.Err() != nil && !p.Once:
 			return nil // what a stop leaves unwritten, the next start finds again
 		case topicErr == nil || refusal.Is(sourceErr):
 			return sourceErr
-		case time.Since(began) > time.Minute && p.RetryFor == 0:
+		case !p.openedAt.IsZero() && time.Since(p.openedAt) > time.Minute:
 			outage.End()
 		}
 		if err := outage.Wait(ctx, topicErr); err != nil && (ctx.Err() == nil || p.Once) {
@@ -164,6 +165,7 @@ func (p *publisher) session(ctx context.Context) (sourceErr, topicErr error) {
 	if err != nil {
 		return nil, err
 	}
+	p.openedAt = time.Now()
 	pollCtx, stop := context.WithCancel(ctx)
 	var watcher sync.WaitGroup
 	watcher.Go(func() {

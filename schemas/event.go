@@ -21,6 +21,7 @@ const (
 	NoticeConflict      = "conflict"
 	NoticeUnreadable    = "unreadable"
 	NoticeRowsMissing   = "source_rows_missing"
+	NoticeRowsReturned  = "source_rows_returned"
 	NoticeSchemaMissing = "schema_missing"
 	NoticeForeignRecord = "foreign_record"
 	NoticeConfigChanged = "config_changed"

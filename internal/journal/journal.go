@@ -14,6 +14,8 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/google/uuid"
+
 	"github.com/auditfeed/auditfeed/internal/kafka"
 	"github.com/auditfeed/auditfeed/internal/seal"
 	"github.com/auditfeed/auditfeed/schemas"
@@ -84,7 +86,12 @@ type Writer struct {
 	// held is Anonymous until the first Open. After that the Writer only renews,
 	// so once another has taken the topic, this one can never take it back.
 	held kafka.Producer
+	// generation is for the next topic that is found to have none.
+	generation string
 }
+
+// NewGeneration returns a generation that no feed has had.
+func NewGeneration() string { return uuid.NewString()[:13] }
 
 // NewWriter connects to nothing.
 func NewWriter(cfg Config) *Writer {
@@ -105,7 +112,7 @@ func NewWriter(cfg Config) *Writer {
 	if cfg.Key != nil {
 		keys[seal.KeyID(seal.Public(cfg.Key))] = seal.Public(cfg.Key)
 	}
-	return &Writer{cfg: cfg, keys: keys, held: kafka.Anonymous}
+	return &Writer{cfg: cfg, keys: keys, held: kafka.Anonymous, generation: cfg.Generation}
 }
 
 // now is the wall clock. The monotonic one stands still while a machine sleeps.

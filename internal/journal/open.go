@@ -92,6 +92,13 @@ func (w *Writer) open(ctx context.Context, state State, resetting bool) (*Sessio
 	if err := sv.refuse(resetting); err != nil {
 		return nil, err
 	}
+	for _, t := range sv.trails {
+		// With every seal trimmed away, the last batch's number is unknown. Readers
+		// that saw it would skip a lower one as a repeat; no number exceeds its offset.
+		if t.chain.Midway {
+			t.chain.Head.Number = max(t.chain.Head.Number, t.next)
+		}
+	}
 	s := w.newSession(ctx, sv, appenders, newEncoder())
 	if err := s.begin(ctx, sv, resetting); err != nil {
 		s.stop(err)
@@ -141,7 +148,7 @@ func (s *survey) opening(ctx context.Context, t *trail, enc *schemas.Encoder, p 
 	s.ledger.stamp(e, s.now())
 	s.mu.Unlock()
 	if e.Generation == "" {
-		e.Generation = s.cfg.Generation
+		e.Generation = s.generation
 	}
 	value, err := enc.Encode(e)
 	if err != nil {
@@ -169,7 +176,7 @@ func (s *Session) begin(ctx context.Context, sv *survey, resetting bool) error {
 	s.mu.Lock()
 	l := s.ledger
 	if resetting || l.mark(markGeneration) == "" {
-		l.merge(l.revise(markGeneration, s.cfg.Generation))
+		l.merge(l.revise(markGeneration, s.generation))
 	}
 	routed, _ := strconv.Atoi(l.mark(markPartitions))
 	if routed < 1 || routed > len(s.lanes) {
@@ -205,6 +212,7 @@ func (s *Session) begin(ctx context.Context, sv *survey, resetting bool) error {
 	if err := s.checkpoint(ctx); err != nil {
 		return err
 	}
+	s.generation = NewGeneration() // in case the topic and its checkpoint vanish
 	s.wg.Go(s.tend)
 	s.wg.Go(s.keepCheckpoints)
 	return nil

@@ -115,6 +115,40 @@ func TestTrimmingIsHarmlessOnlyUpToTheCheckpoint(t *testing.T) {
 	r.holds(4, 5)
 }
 
+func TestAResetOfAnEmptiedPartitionReusesNoBatchNumber(t *testing.T) {
+	r := newRig(t, 1)
+	lastBatch := func() int64 {
+		c, err := journal.ParseCheckpoint(r.shelf.data, nil)
+		r.must(err)
+		return c.Places[0].Head.Number
+	}
+	r.publish(8)
+	before := lastBatch()
+	broker.Trim(t, r.topic, 0, -1)
+	r.shelf.data = nil
+	r.reset()
+	if first := lastBatch() - 1; first <= before {
+		t.Fatalf("batch %d follows batch %d", first, before)
+	}
+}
+
+func TestAWriterThatFindsEverythingGoneBeginsANewGeneration(t *testing.T) {
+	r := newRig(t, 1)
+	w := journal.NewWriter(r.cfg)
+	var generations []string
+	for range 2 {
+		s, err := w.Open(t.Context(), new(counts))
+		r.must(err)
+		generations = append(generations, s.Mark("generation"))
+		crash(s)
+		broker.Delete(t, r.topic)
+		r.shelf.data = nil
+	}
+	if generations[0] == generations[1] {
+		t.Fatalf("both are %s", generations[0])
+	}
+}
+
 func TestABrokenChainIsRefusedUntilReset(t *testing.T) {
 	r := newRig(t, 1)
 	r.publish(3)

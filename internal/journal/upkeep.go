@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/auditfeed/auditfeed/internal/retry"
@@ -64,6 +65,9 @@ func (s *Session) heartbeat(ctx context.Context, l *lane, h schemas.Heartbeat) e
 func (s *Session) SetHealth(ctx context.Context, h schemas.SourceHealth) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if h.Problem != nil { // an outside system's words, of any length and encoding
+		h.Problem = new(cut(strings.ToValidUTF8(*h.Problem, "\uFFFD"), 1000))
+	}
 	i := slices.IndexFunc(s.health, func(old schemas.SourceHealth) bool { return old.SourceName == h.SourceName })
 	news := i < 0 || s.health[i].Healthy != h.Healthy || s.health[i].Backlog > 0 && h.Backlog == 0
 	if i < 0 {

@@ -119,7 +119,7 @@ func (s *Source) probeDataSchemas(ctx context.Context, plans []*plan, now time.T
 		return nil
 	}
 	stamps, err := s.warehouse.Probe(ctx, source.Scope{Schemas: s.opts.DataSchemas, Match: isDataTable})
-	if err != nil && (!refusal.Is(err) || s.data.byKey == nil) {
+	if err != nil && (!refusal.Is(err) || s.data.byKey == nil && !s.resumed) {
 		return fmt.Errorf("look for data tables: %w", err)
 	}
 	if err != nil && len(s.data.byKey) > 0 {

@@ -52,9 +52,16 @@ func conflictNotice(key string, rows []source.Entry, all bool) *schemas.Event {
 	return e
 }
 
-// missingNotices name the published numbers that are gone. A range runs on over
+// rangeDetails explain the notices about published rows, given how many.
+var rangeDetails = map[string]string{
+	schemas.NoticeRowsMissing: "The WAL no longer shows %d of the published edits: rows were deleted, or their table was dropped or is out of reach.",
+	schemas.NoticeRowsReturned: "The WAL again has rows for %d edit numbers that were published and then went missing. They are not published again; " +
+		`"auditfeed verify --source" shows whether they are the same rows.`,
+}
+
+// rangeNotices name the published numbers that are gone. A range runs on over
 // numbers that were never published, so a dropped table is one range.
-func missingNotices(key string, gone, published set) (notices []*schemas.Event) {
+func rangeNotices(key, noticeType string, gone, published set) (notices []*schemas.Event) {
 	if len(gone) == 0 {
 		return nil
 	}
@@ -69,9 +76,7 @@ func missingNotices(key string, gone, published set) (notices []*schemas.Event) 
 	}
 	for chunk := range slices.Chunk(ranges, maxRanges) {
 		about := run{chunk[0].FirstEditNum, chunk[len(chunk)-1].LastEditNum}
-		e := newNotice(key, schemas.NoticeRowsMissing, about, fmt.Sprintf(
-			"The WAL no longer shows %d of the published edits: rows were deleted, or their table was dropped or is out of reach.",
-			gone.intersect(set{about}).count()))
+		e := newNotice(key, noticeType, about, fmt.Sprintf(rangeDetails[noticeType], gone.intersect(set{about}).count()))
 		e.Notice.EditRanges = chunk
 		notices = append(notices, e)
 	}

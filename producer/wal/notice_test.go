@@ -209,3 +209,19 @@ func TestAFloodOfUnreadableRowsIsSummedUpAndUnhealthy(t *testing.T) {
 		r.catchUp()
 	})
 }
+
+func TestNumbersThatComeBackAreNoticedOnce(t *testing.T) {
+	r := onSQLite(t)
+	r.add(walA, dsA, 1, 2, 3)
+	r.catchUp()
+	r.exec(`DELETE FROM "` + walA + `"`)
+	r.catchUp()
+	r.fresh()
+	r.add(walA, dsA, 1, 2)
+	r.catchUp()
+	r.restart()
+	r.catchUp()
+	if got := r.fresh(); len(got) != 1 || got[0].Notice.NoticeType != "source_rows_returned" || *got[0].Notice.LastEditNum != 2 {
+		t.Fatalf("got %s", story(got))
+	}
+}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/auditfeed/auditfeed/producer"
+	"github.com/auditfeed/auditfeed/schemas"
 	"github.com/auditfeed/auditfeed/source"
 )
 
@@ -22,6 +23,7 @@ type input struct {
 	reading   bool // a plan for it is being read
 	queued    bool // it waits for a lane
 	retry     bool // it wants another poll soon
+	hidden    bool // it may have rows in a table that was never counted
 	fruitless int  // reads in a row that disagreed with the figures and gave nothing
 
 	holes      []sighting // oldest first
@@ -48,7 +50,7 @@ func (in *input) doubt() {
 
 // obscured reports whether some of its rows are in a table that cannot be read.
 func (in *input) obscured() bool {
-	return slices.ContainsFunc(in.parts, func(p *part) bool { return p.table.refused != nil })
+	return in.hidden || slices.ContainsFunc(in.parts, func(p *part) bool { return p.table.refused != nil })
 }
 
 // mayBeginElsewhere reports whether a new input table could have earlier edits
@@ -175,7 +177,8 @@ func (s *Source) abandon(plans []*plan) {
 }
 
 // reportGone gives notice of the published rows that two polls in a row have not
-// found. The second counts every table, in case the rows have only moved.
+// found. The second counts every table, in case the rows have only moved. It also
+// gives notice of numbers that come back, which may now be other rows.
 func (s *Source) reportGone(ctx context.Context, out producer.Output, in *input, l *ledger, present set, recounted bool) error {
 	var gone, agreed set
 	if !s.opts.Partial && l.onlyFrom(s.opts.Name) && !in.obscured() {
@@ -187,7 +190,12 @@ func (s *Source) reportGone(ctx context.Context, out producer.Output, in *input,
 	if in.gone = gone.minus(agreed); len(in.gone) > 0 {
 		in.retry, s.recount = true, true
 	}
-	for _, notice := range missingNotices(in.key, agreed, l.published) {
+	var back set
+	if l.onlyFrom(s.opts.Name) {
+		back = l.missing.intersect(present)
+	}
+	notices := append(rangeNotices(in.key, schemas.NoticeRowsMissing, agreed, l.published), rangeNotices(in.key, schemas.NoticeRowsReturned, back, l.published)...)
+	for _, notice := range notices {
 		if err := out.Append(ctx, notice); err != nil {
 			return err
 		}

@@ -323,3 +323,37 @@ func TestNothingWaitsOnAClosedSource(t *testing.T) {
 	}
 	r.want("A:1-10001")
 }
+
+func TestARefusedTableStopsNoOtherAfterARestart(t *testing.T) {
+	r := onSQLite(t)
+	r.add(walA, dsA, 1)
+	r.add(walB, dsB, 1)
+	r.catchUp()
+	r.want("A:1 B:1")
+	denied := []string{walA}
+	r.spy.before = func(_ string, tables []source.Table) error {
+		if slices.ContainsFunc(tables, func(t source.Table) bool { return slices.Contains(denied, t.Name) }) {
+			return refusal.Setting(errors.New("permission denied"), "grant SELECT")
+		}
+		return nil
+	}
+	r.add(walA, dsA, 2)
+	r.add(walB, dsB, 2)
+	r.restart()
+	for range 3 {
+		if report := r.poll(); !strings.Contains(report.Problem, walA) {
+			t.Fatalf("reported %+v", report)
+		}
+	}
+	r.want("B:2") // and no notice that A:1 is missing
+
+	denied = []string{walA, walB}
+	r.restart()
+	if _, err := r.tryPoll(); !refusal.Is(err) {
+		t.Fatalf("with every table refused, got %v", err)
+	}
+	denied = nil
+	r.pass(8 * refusalRest)
+	r.catchUp()
+	r.want("A:2")
+}

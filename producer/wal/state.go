@@ -75,15 +75,18 @@ func (s *State) foldNotice(key string, n *schemas.Notice) {
 		}
 	case n.NoticeType == schemas.NoticeConflict && numbered:
 		s.open(key).conflicts.add(*n.FirstEditNum)
-	case n.NoticeType == schemas.NoticeRowsMissing:
+	case n.NoticeType == schemas.NoticeRowsMissing, n.NoticeType == schemas.NoticeRowsReturned:
 		var ranges set
 		for _, r := range n.EditRanges {
 			if r.FirstEditNum <= r.LastEditNum && (len(ranges) == 0 || r.FirstEditNum > ranges.last()) {
 				ranges = ranges.extend(run{r.FirstEditNum, r.LastEditNum})
 			}
 		}
-		l := s.open(key)
-		l.missing = l.missing.union(ranges.intersect(l.published))
+		if l := s.open(key); n.NoticeType == schemas.NoticeRowsMissing {
+			l.missing = l.missing.union(ranges.intersect(l.published))
+		} else {
+			l.missing = l.missing.minus(ranges)
+		}
 	case n.NoticeType == schemas.NoticeUnreadable && n.SubjectID != nil:
 		s.open(key).noteUnreadable(*n.SubjectID)
 	}

@@ -77,7 +77,7 @@ func sampleState() *State {
 	edit(dsB, "other", 2)
 	s.Fold(gapNotice(dsB, run{3, 9}, source.Table{}))
 	s.Fold(conflictNotice(dsA, []source.Entry{{EditNum: 2}}, false))
-	s.Fold(missingNotices(dsA, set{{1, 5}}, nil)[0])
+	s.Fold(rangeNotices(dsA, schemas.NoticeRowsMissing, set{{1, 5}}, nil)[0])
 	s.Fold(New(s, nil, Options{Name: "main"}).unreadableNotice(source.Table{Name: oldWAL}, "subject-1", ""))
 	return s
 }

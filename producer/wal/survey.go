@@ -22,7 +22,8 @@ type table struct {
 
 	refused   error
 	refusedAt time.Time
-	refusals  int // in a row; each doubles the rest, so that the warehouse can sleep
+	refusals  int  // in a row; each doubles the rest, so that the warehouse can sleep
+	unseen    bool // refused since the start, so its parts are unknown
 
 	strays       int64 // rows with no usable ds_id or edit_num
 	straysUnread bool
@@ -62,13 +63,32 @@ func (s *Source) survey(ctx context.Context, now time.Time) (recounted bool, err
 	if err := s.list(ctx); err != nil {
 		return false, err
 	}
+	if !s.started && len(changed) > 0 && !slices.ContainsFunc(changed, func(t *table) bool { return t.refused == nil }) {
+		return false, fmt.Errorf("count WAL rows: %w", changed[0].refused) // not one table's fault, but the role's
+	}
 	if !s.started {
 		for _, key := range s.state.keysFrom(s.opts.Name) {
 			s.touch(key)
 		}
 	}
+	s.hide()
 	recounted, s.recount, s.started = s.recount, false, true
 	return recounted, nil
+}
+
+// hide marks the input tables that may have rows in a table which was refused from
+// the start: the one that it is named for or, for a connection's WAL, all.
+func (s *Source) hide() {
+	named, all := map[string]bool{}, false
+	for _, t := range s.tables {
+		if t.unseen {
+			id, own := strings.CutPrefix(strings.ToLower(t.name.Name[len(walPrefix):]), "ds_")
+			named[source.DSID(id)], all = true, all || !own
+		}
+	}
+	for key, in := range s.unsettled {
+		in.hidden = all || named[key]
+	}
 }
 
 // probe finds the WAL tables, and forgets those that have gone.
@@ -135,7 +155,7 @@ func (s *Source) sweep(now time.Time) {
 	}
 }
 
-// tally counts tables. After the first survey it halves a refused list until
+// tally counts tables. Except in a feed's first survey, it halves a refused list until
 // it has the tables at fault, so that they do not stop the others.
 func (s *Source) tally(ctx context.Context, tables []*table, now time.Time) error {
 	if len(tables) == 0 {
@@ -148,7 +168,7 @@ func (s *Source) tally(ctx context.Context, tables []*table, now time.Time) erro
 	tallies, err := s.warehouse.Tally(ctx, names)
 	switch {
 	case err == nil:
-	case !s.started || !refusal.Is(err):
+	case !s.started && !s.resumed || !refusal.Is(err):
 		return fmt.Errorf("count WAL rows: %w", err)
 	case len(tables) == 1:
 		if tables[0].refused == nil {
@@ -156,6 +176,7 @@ func (s *Source) tally(ctx context.Context, tables []*table, now time.Time) erro
 		}
 		tables[0].refused, tables[0].refusedAt, s.readRefused = err, now, false
 		tables[0].refusals++
+		tables[0].unseen = tables[0].unseen || !s.started
 		return nil
 	default:
 		if err := s.tally(ctx, tables[:len(tables)/2], now); err != nil {
@@ -202,7 +223,7 @@ func (s *Source) update(t *table, tallies []source.Tally) {
 		}
 	}
 	t.straysUnread = strays > 0 && (t.straysUnread || strays != t.strays)
-	t.strays, t.dirty, t.refused, t.refusals = strays, false, nil, 0
+	t.strays, t.dirty, t.refused, t.refusals, t.unseen = strays, false, nil, 0, false
 }
 
 // keyOf returns the event key for a ds_id. A key must be UTF-8, and come back

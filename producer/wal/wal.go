@@ -106,6 +106,7 @@ type Source struct {
 	lanes     lanes
 
 	started     bool      // a survey has succeeded
+	resumed     bool      // the feed has read this source before
 	sweptAt     time.Time // when all numbers were last listed
 	recount     bool      // rows seem to be missing, so the next survey tallies every table
 	readRefused bool      // the last read ended in a refusal
@@ -140,6 +141,9 @@ func (s *Source) Poll(ctx context.Context, out producer.Output) (producer.Report
 		return producer.Report{}, err
 	}
 	began := s.opts.Now()
+	if !s.started {
+		s.resumed = out.Mark(markFirstRead) != ""
+	}
 	recounted, err := s.survey(ctx, began)
 	if err != nil {
 		return producer.Report{}, err
