@@ -64,18 +64,19 @@ func (c *Client) TopicRights(ctx context.Context, topic string) (rights Rights, 
 		if err != nil {
 			return err
 		}
-		for _, t := range reply.(*kmsg.MetadataResponse).Topics {
-			switch err := codeError(t.ErrorCode); {
-			case errors.Is(err, kafkago.TopicAuthorizationFailed):
-				rights = 0
-			case err == nil || errors.Is(err, kafkago.UnknownTopicOrPartition):
-				rights = Rights(t.AuthorizedOperations)
-			default:
-				return err
-			}
-			return nil
+		topics := reply.(*kmsg.MetadataResponse).Topics
+		if len(topics) != 1 {
+			return errors.New("the cluster is not ready")
 		}
-		return errors.New("the cluster is not ready")
+		switch err := codeError(topics[0].ErrorCode); {
+		case errors.Is(err, kafkago.TopicAuthorizationFailed):
+			rights = 0
+		case err == nil || errors.Is(err, kafkago.UnknownTopicOrPartition):
+			rights = Rights(topics[0].AuthorizedOperations)
+		default:
+			return err
+		}
+		return nil
 	})
 	return rights, err
 }
