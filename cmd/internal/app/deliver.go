@@ -7,9 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"os/signal"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/auditfeed/auditfeed/cmd/internal/deliver"
@@ -56,22 +54,12 @@ func (a *App) withSink(ctx context.Context, r *deliver.Route, d Delivery, run fu
 	if d.Format == archiveFormat {
 		return refusal.Setting(errors.New("only forward writes an archive"), `run "auditfeed forward --format archive --to file:DIR", with --once if it should end`)
 	}
-	// Otherwise a closed pipe kills the process before it can save its place.
-	signal.Ignore(syscall.SIGPIPE)
 	color := progress.IsTerminal(a.Stdout) && os.Getenv("NO_COLOR") == ""
 	if r.Sink, err = sink.Open(ctx, d.To, sink.Options{Format: d.Format, Color: color, Version: a.Version, Stdout: a.Stdout}); err != nil {
 		return err
 	}
 	err = run()
 	return cmp.Or(err, r.Sink.Close())
-}
-
-// unlessPipeClosed lets a reader such as head take only what it wants.
-func unlessPipeClosed(r *deliver.Route, err error) error {
-	if r.SinkName == stdoutSink && refusal.Is(err) && errors.Is(err, syscall.EPIPE) {
-		return nil
-	}
-	return err
 }
 
 // meter draws no bar among events that go to the same terminal.
@@ -101,7 +89,7 @@ func (a *App) Tail(ctx context.Context, d Delivery, start string, last int) erro
 		return err
 	}
 	defer r.Reader.Close()
-	return unlessPipeClosed(r, a.withSink(ctx, r, d, func() error { return r.Tail(ctx, from, last) }))
+	return a.withSink(ctx, r, d, func() error { return r.Tail(ctx, from, last) })
 }
 
 // Replay delivers history up to the present end. resume is a file's path, or empty.
@@ -134,7 +122,7 @@ func (a *App) Replay(ctx context.Context, d Delivery, offsets []string, resume s
 	case err == nil && r.SinkName != stdoutSink:
 		a.Log.Info("replayed", "sink", r.SinkName, "events", r.Delivered)
 	}
-	return unlessPipeClosed(r, err)
+	return err
 }
 
 // Forward delivers as a member of a group, until ctx ends or, with once, the
