@@ -22,6 +22,13 @@ var (
 // serves a whole connection or the current one that serves one input table.
 func IsWAL(t Table) bool { return walName.MatchString(t.Name) }
 
+// IsWALOf is IsWAL for one Sigma connection, or for any if that is empty. A WAL of
+// the current form names no connection, and so counts for all.
+func IsWALOf(t Table, connection string) bool {
+	id := strings.TrimPrefix(strings.ToLower(t.Name), "sigds_wal_")
+	return IsWAL(t) && (connection == "" || strings.HasPrefix(id, "ds_") || DSID(id) == DSID(connection))
+}
+
 // DataTable returns the ds_id of the input table whose data t holds, if any.
 func DataTable(t Table) (dsID string, ok bool) {
 	m := dataName.FindStringSubmatch(t.Name)

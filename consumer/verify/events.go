@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/auditfeed/auditfeed/internal/inert"
+	"github.com/auditfeed/auditfeed/internal/journal"
 	"github.com/auditfeed/auditfeed/internal/kafka"
 	"github.com/auditfeed/auditfeed/internal/seal"
 	"github.com/auditfeed/auditfeed/schemas"
@@ -86,7 +87,7 @@ func (w *walk) heartbeat(e *schemas.Event) {
 	}
 	w.reset = w.reset || e.Heartbeat.AfterReset
 	for _, m := range e.Heartbeat.Marks {
-		if n, _ := strconv.Atoi(m.MarkValue); m.MarkName == "partitions" && n > 0 && n <= maxPartitions {
+		if n, _ := strconv.Atoi(m.MarkValue); m.MarkName == journal.MarkPartitions && n > 0 && n <= maxPartitions {
 			w.routes[strings.Clone(e.Generation)] = n
 		}
 	}

@@ -12,11 +12,13 @@ import (
 	"github.com/auditfeed/auditfeed/schemas"
 )
 
-// The journal's own marks.
+// MarkPartitions says how many partitions a topic's keys are routed over.
+const MarkPartitions = "partitions"
+
+// The journal's other marks.
 const (
 	markGeneration = "generation"
-	markPartitions = "partitions" // how many the keys are routed over
-	markForeign    = "foreign/"   // and a partition: the last offset that has its notice
+	markForeign    = "foreign/" // and a partition: the last offset that has its notice
 )
 
 // ledger is the fold of a topic: the journal's part and the owner's.

@@ -178,10 +178,10 @@ func (s *Session) begin(ctx context.Context, sv *survey, resetting bool) error {
 	if resetting || l.mark(markGeneration) == "" {
 		l.merge(l.revise(markGeneration, s.generation))
 	}
-	routed, _ := strconv.Atoi(l.mark(markPartitions))
+	routed, _ := strconv.Atoi(l.mark(MarkPartitions))
 	if routed < 1 || routed > len(s.lanes) {
 		routed = len(s.lanes)
-		l.merge(l.revise(markPartitions, strconv.Itoa(routed)))
+		l.merge(l.revise(MarkPartitions, strconv.Itoa(routed)))
 	}
 	s.router = kafka.NewRouter(routed)
 	var err error

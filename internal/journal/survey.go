@@ -277,7 +277,7 @@ func (s *survey) refuse(resetting bool) error {
 	if s.cfg.Key == nil && s.signed() {
 		return refusal.Setting(fmt.Errorf("topic %s is signed, and its readers would skip unsigned events", s.topic.Name), "give --sign-key")
 	}
-	if n, _ := strconv.Atoi(s.ledger.mark(markPartitions)); n > s.topic.Partitions && !resetting {
+	if n, _ := strconv.Atoi(s.ledger.mark(MarkPartitions)); n > s.topic.Partitions && !resetting {
 		return refusal.State(fmt.Errorf("the feed began with %d partitions, and topic %s has %d", n, s.topic.Name, s.topic.Partitions), "add partitions to it")
 	}
 	return nil

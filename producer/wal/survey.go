@@ -136,11 +136,7 @@ func hasWALPrefix(t source.Table) bool {
 }
 
 func (s *Source) follows(t source.Table) bool {
-	if !hasWALPrefix(t) || !source.IsWAL(t) {
-		return false
-	}
-	id := strings.ToLower(t.Name[len(walPrefix):])
-	return s.opts.Connection == "" || strings.HasPrefix(id, "ds_") || source.DSID(id) == source.DSID(s.opts.Connection)
+	return hasWALPrefix(t) && source.IsWALOf(t, s.opts.Connection) // the first is the cheaper
 }
 
 // sweep stops trusting tokens and figures, which can both miss a change.

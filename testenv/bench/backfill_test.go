@@ -64,7 +64,7 @@ func BenchmarkReading(b *testing.B) {
 	m := race(runs, r.backfill("publishing them", source, rows),
 		reader("replay to JSON Lines", func() *exec.Cmd { return r.command(feed, "replay") }),
 		reader("kcat", func() *exec.Cmd {
-			return exec.Command(r.kcat, "-C", "-q", "-e", "-b", r.brokers, "-t", feed+".edits", "-X", "fetch.wait.max.ms=10", "-X", "fetch.queue.backoff.ms=10")
+			return exec.Command(r.kcat, "-C", "-q", "-e", "-b", r.brokers, "-t", feed+".edits", "-X", "fetch.wait.max.ms=10")
 		}),
 		reader("verify", func() *exec.Cmd { return r.command(feed, "verify", "--public-key", r.key+".pub") }))
 	atMost("replay's time against publishing's", ratio(m[1], m[0]), 1)

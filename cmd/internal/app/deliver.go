@@ -134,6 +134,9 @@ func (a *App) Forward(ctx context.Context, d Delivery, group, start string, once
 	if deliver.IsRelative(d.From) || deliver.IsRelative(d.Until) {
 		return refusal.Setting(errors.New("a duration in --from or --until would move at each restart, and skip events"), "give a date or a time, or use --start")
 	}
+	if d.Format == archiveFormat {
+		a.Config.Archive = "" // a file shared with the readers names the one that is being written
+	}
 	r, err := a.route(d, once)
 	if err != nil {
 		return err

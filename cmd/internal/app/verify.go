@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"strings"
 	"sync"
 	"time"
 
@@ -123,10 +122,7 @@ func readReceipt(path string) (*verify.Receipt, error) {
 // wals returns the tables that the producer would follow in each source.
 func (all Sources) wals() (wals []verify.Source) {
 	for _, s := range all {
-		follows := func(t source.Table) bool {
-			id := strings.TrimPrefix(strings.ToLower(t.Name), "sigds_wal_")
-			return source.IsWAL(t) && (s.WAL.Connection == "" || strings.HasPrefix(id, "ds_") || source.DSID(id) == source.DSID(s.WAL.Connection))
-		}
+		follows := func(t source.Table) bool { return source.IsWALOf(t, s.WAL.Connection) }
 		if s.WAL.Enabled.On() {
 			wals = append(wals, verify.Source{Name: s.Name, WAL: s.Warehouse, Tables: source.Scope{Schemas: s.WAL.Schemas, Match: follows}, Partial: s.IsExport()})
 		}
