@@ -101,7 +101,7 @@ func TestDoctorChangesNothing(t *testing.T) {
 func TestDoctorGoesOnAfterEachFault(t *testing.T) {
 	server := httptest.NewServer(srfake.NewRegistry().Handler())
 	defer server.Close()
-	s := newSite(t, fmt.Sprintf("registry: {url: '%s', read_only: true}\nsign_key: %s\nmask: {key_file: %s, rules: [{column: Salery, action: omit}]}",
+	s := newSite(t, fmt.Sprintf("registry: {url: '%s', read_only: true}\nsign_key: %s\nmask: {key_file: %s, rules: [{column: NoSuchColumn, action: omit}]}",
 		server.URL, cli.File(t, "key", "not a key"), cli.File(t, "mask.key", strings.Repeat("k", 32))))
 	s.wh.Write(40)
 	broken := []string{"SIGDS_WAL_DS_00000000_0000_0000_0000_000000000001", "SIGDS_WAL_DS_ffffffff_0000_0000_0000_000000000002"}
