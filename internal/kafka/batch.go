@@ -41,12 +41,14 @@ func (r *Record) Header(key string) (value []byte, ok bool) {
 	return nil, false
 }
 
+// The most that the wire format adds to the keys, values and headers of a batch,
+// and of each record in it.
 const (
-	// BatchOverhead and RecordOverhead bound what the wire format adds to the
-	// keys, values and headers of a batch and of each record in it.
 	BatchOverhead  = 61
 	RecordOverhead = 32
+)
 
+const (
 	sizeEnd  = 12 // a batch's size counts from here
 	magicAt  = 16
 	crcAt    = 17

@@ -13,7 +13,7 @@ import (
 	"github.com/auditfeed/auditfeed/internal/refusal"
 )
 
-// Forever, as the end of a Read, follows the partition.
+// Forever is the end of a Read that follows the partition.
 const Forever = math.MaxInt64
 
 // ErrOutOfRange is wrapped by Read when its next offset is not in the partition:

@@ -68,7 +68,7 @@ func (a *App) Alert(ctx context.Context, o Alerting) error {
 				if err != nil {
 					return nil, err
 				}
-				settings, err := a.Journal(f, store, feed.Alerts, NewGeneration())
+				settings, err := a.Journal(f, store, feed.Alerts, journal.NewGeneration())
 				if err != nil {
 					return nil, err
 				}

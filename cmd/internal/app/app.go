@@ -9,8 +9,6 @@ import (
 	"log/slog"
 	"strings"
 
-	"github.com/google/uuid"
-
 	"github.com/auditfeed/auditfeed/checkpoint"
 	"github.com/auditfeed/auditfeed/cmd/internal/config"
 	"github.com/auditfeed/auditfeed/consumer"
@@ -122,6 +120,3 @@ func (a *App) Journal(f *feed.Feed, store checkpoint.Store, stream, generation s
 	}
 	return cfg, err
 }
-
-// NewGeneration returns a generation that no feed has had.
-func NewGeneration() string { return uuid.NewString()[:13] }

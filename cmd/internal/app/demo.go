@@ -17,6 +17,7 @@ import (
 	"github.com/auditfeed/auditfeed/consumer/sink"
 	"github.com/auditfeed/auditfeed/internal/demo"
 	"github.com/auditfeed/auditfeed/internal/demo/sigma"
+	"github.com/auditfeed/auditfeed/internal/feed"
 	"github.com/auditfeed/auditfeed/internal/refusal"
 	"github.com/auditfeed/auditfeed/internal/seal"
 	"github.com/auditfeed/auditfeed/schemas"
@@ -98,7 +99,7 @@ func (d *Demo) read(ctx context.Context, follow bool) error {
 		return err
 	}
 	defer r.Close()
-	return r.Read(ctx, consumer.Options{Follow: follow, From: d.positions}, func(ctx context.Context, b *consumer.Batch) error {
+	return r.Read(ctx, consumer.Options{Streams: []string{feed.Edits, feed.DDL, feed.Jobs}, Follow: follow, From: d.positions}, func(ctx context.Context, b *consumer.Batch) error {
 		for _, e := range b.Events {
 			if d.kinds[e.Kind]++; e.Kind == schemas.KindEdit {
 				d.edits[e.EventID]++

@@ -13,7 +13,6 @@ import (
 	"github.com/auditfeed/auditfeed/cmd/internal/shapes"
 	"github.com/auditfeed/auditfeed/internal/feed"
 	"github.com/auditfeed/auditfeed/internal/journal"
-	"github.com/auditfeed/auditfeed/internal/refusal"
 	"github.com/auditfeed/auditfeed/internal/registry"
 	"github.com/auditfeed/auditfeed/internal/retry"
 	"github.com/auditfeed/auditfeed/internal/seal"
@@ -224,28 +223,10 @@ func (x *checkup) recovery(ctx context.Context, streams []string) error {
 			x.report.Fails(name, errors.New(o.Cause), `check --feed, --checkpoint and the keys; if they are right, "auditfeed reset" says how the feed can go on`)
 		}
 		if err == nil && len(obstacles) == 0 {
-			err = x.sameWarehouses(ctx, settings)
+			err = sameWarehouses(ctx, settings.Store, settings.Stream, x.identities)
 		}
 		if !x.report.Fails(name, err, "run doctor again once Kafka and the registry answer") && len(obstacles) == 0 {
 			x.report.Pass(name, "nothing stands in its way")
-		}
-	}
-	return nil
-}
-
-// sameWarehouses compares the sources with those that the checkpoint remembers.
-func (x *checkup) sameWarehouses(ctx context.Context, settings journal.Config) error {
-	data, err := settings.Store.Load(ctx, settings.Stream)
-	c, damaged := journal.ParseCheckpoint(data, nil)
-	if err != nil || damaged != nil {
-		return err // a writer does without the checkpoint, and so does this check
-	}
-	for name, now := range x.identities {
-		for _, m := range c.Marks {
-			if m.MarkName == "source/"+name+"/warehouse" && m.MarkValue != now {
-				return refusal.Setting(fmt.Errorf("source %s is another warehouse than the one that the feed was published from: this is %s, and that was %s", name, now, m.MarkValue),
-					"give a copy its own --feed; if the warehouse has really moved, run once with --moved "+name)
-			}
 		}
 	}
 	return nil

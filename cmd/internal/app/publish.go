@@ -76,14 +76,14 @@ func (a *App) Publish(ctx context.Context, p Publishing) error {
 		w.Role(true)
 		return a.print(ctx, cfg)
 	}
-	err = a.publish(ctx, cfg, p.NoElection, w)
+	err = a.publish(ctx, cfg, sources, p, w)
 	if err == nil && p.Once {
 		a.Log.Info("caught up", "published", w.published())
 	}
 	return err
 }
 
-func (a *App) publish(ctx context.Context, cfg producer.Config, noElection bool, w *watcher) error {
+func (a *App) publish(ctx context.Context, cfg producer.Config, sources Sources, p Publishing, w *watcher) error {
 	if _, err := a.SignKey(); err != nil {
 		return err
 	}
@@ -92,13 +92,16 @@ func (a *App) publish(ctx context.Context, cfg producer.Config, noElection bool,
 		return err
 	}
 	defer f.Close()
+	if err := a.refuseCopies(ctx, f, cfg.Topics[0].Name, sources, p.Moved); err != nil {
+		return err
+	}
 	work := func(ctx context.Context) error {
 		store, err := a.Store(ctx, f, true)
 		if err != nil {
 			return err
 		}
 		// New writers for each term: only a newly elected one may take the feed.
-		generation := NewGeneration()
+		generation := journal.NewGeneration()
 		for i, t := range cfg.Topics {
 			settings, err := a.Journal(f, store, t.Name, generation)
 			if err != nil {
@@ -111,7 +114,7 @@ func (a *App) publish(ctx context.Context, cfg producer.Config, noElection bool,
 		}
 		return producer.Run(ctx, cfg)
 	}
-	if noElection {
+	if p.NoElection {
 		w.Role(true)
 		return work(ctx)
 	}
@@ -135,7 +138,7 @@ func (a *App) Lead(ctx context.Context, f *feed.Feed, role string, once bool, on
 // print runs the producer into JSON Lines on stdout.
 func (a *App) print(ctx context.Context, cfg producer.Config) error {
 	out := &lines{app: a}
-	generation := NewGeneration()
+	generation := journal.NewGeneration()
 	for i, t := range cfg.Topics {
 		settings := journal.Config{Feed: a.Config.Feed, Stream: a.Config.Feed + "." + t.Name, Generation: generation}
 		cfg.Topics[i].Open = func(_ context.Context, state producer.State) (producer.Session, error) {

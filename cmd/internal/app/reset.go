@@ -24,7 +24,7 @@ func (a *App) Reset(ctx context.Context, consent bool) error {
 	if err != nil {
 		return err
 	}
-	generation := NewGeneration()
+	generation := journal.NewGeneration()
 	writers := map[string]*journal.Writer{}
 	for _, stream := range feed.EventStreams() {
 		settings, err := a.Journal(f, store, stream, generation)

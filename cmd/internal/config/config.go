@@ -166,6 +166,9 @@ func (c *Config) Settle() error {
 	if c.Kafka.Partitions < 1 || c.Kafka.Replication < 0 {
 		errs = append(errs, refusal.Setting(errors.New("kafka.partitions or kafka.replication is negative"), "give a positive number"))
 	}
+	if s := c.Kafka.SASL; s != nil && s.Mechanism == "" {
+		errs = append(errs, refusal.Setting(errors.New("kafka.sasl has no mechanism"), "set it to PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER"))
+	}
 	for stream := range c.Kafka.Topics {
 		errs = append(errs, oneOf("stream under kafka.topics", stream, append(feed.EventStreams(), feed.DeadLetters, feed.Checkpoints)...))
 	}

@@ -77,8 +77,9 @@ func TestTheSameSettingsHoweverTheFileWasSaved(t *testing.T) {
 
 func TestMistakesAreRefusedWithTheLineAndWithoutTheValue(t *testing.T) {
 	for text, want := range map[string]string{
-		"feed: x\nbrokres: [a]":                      `line 2: unknown key "brokres"; did you mean "brokers"?`,
-		"source:\n  url: x\n  wal:\n    gapwait: 1s": `line 4: unknown key "gapwait"; did you mean "gap_wait"?`,
+		"feed: x\nbrokres: [a]":                          `line 2: unknown key "brokres"; did you mean "brokers"?`,
+		"source:\n  url: x\n  wal:\n    gapwait: 1s":     `line 4: unknown key "gapwait"; did you mean "gap_wait"?`,
+		"kafka: {sasl: {password: hunter2}}":             `kafka.sasl has no mechanism`,
 		"zzz: 1":                                         `the nearest is`,
 		"kafka:\n  sasl: {password:hunter2}":             `line 2: unknown key "password"`,
 		"\n\nsource: postgres://u:${PW}@h":               `line 3: the variable "PW" is not set`,
