@@ -1,6 +1,6 @@
 // Package warehouse is the one interface through which auditfeed reads a
 // warehouse, and the SQL that its implementations share. Each subfolder is one
-// warehouse, and passes the suite in warehousetest.
+// warehouse, and passes the suite in testenv/warehousetest.
 package warehouse
 
 import (

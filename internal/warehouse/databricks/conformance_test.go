@@ -6,9 +6,9 @@ import (
 	"testing"
 
 	"github.com/auditfeed/auditfeed/internal/warehouse"
-	"github.com/auditfeed/auditfeed/internal/warehouse/warehousetest"
 	standin "github.com/auditfeed/auditfeed/testenv/databricks"
 	"github.com/auditfeed/auditfeed/testenv/sourcetest"
+	"github.com/auditfeed/auditfeed/testenv/warehousetest"
 )
 
 func TestConformanceOnSpark(t *testing.T) {

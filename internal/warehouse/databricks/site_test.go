@@ -12,10 +12,10 @@ import (
 
 	"github.com/auditfeed/auditfeed/internal/refusal"
 	"github.com/auditfeed/auditfeed/internal/warehouse"
-	"github.com/auditfeed/auditfeed/internal/warehouse/warehousetest"
 	"github.com/auditfeed/auditfeed/source"
 	"github.com/auditfeed/auditfeed/testenv"
 	standin "github.com/auditfeed/auditfeed/testenv/databricks"
+	"github.com/auditfeed/auditfeed/testenv/warehousetest"
 )
 
 func TestMain(m *testing.M) { warehousetest.Main(m) }

@@ -14,10 +14,10 @@ import (
 
 	"github.com/auditfeed/auditfeed/internal/refusal"
 	"github.com/auditfeed/auditfeed/internal/warehouse"
-	"github.com/auditfeed/auditfeed/internal/warehouse/warehousetest"
 	"github.com/auditfeed/auditfeed/source"
 	grammar "github.com/auditfeed/auditfeed/testenv/dialect"
 	standin "github.com/auditfeed/auditfeed/testenv/snowflake"
+	"github.com/auditfeed/auditfeed/testenv/warehousetest"
 )
 
 const detectionSwitch = "SNOWFLAKE_DISABLE_PLATFORM_DETECTION"

@@ -9,11 +9,11 @@ import (
 	"testing"
 
 	"github.com/auditfeed/auditfeed/internal/warehouse"
-	"github.com/auditfeed/auditfeed/internal/warehouse/warehousetest"
 	"github.com/auditfeed/auditfeed/source"
 	"github.com/auditfeed/auditfeed/testenv"
 	standin "github.com/auditfeed/auditfeed/testenv/snowflake"
 	"github.com/auditfeed/auditfeed/testenv/sourcetest"
+	"github.com/auditfeed/auditfeed/testenv/warehousetest"
 )
 
 // peer is fakesnow or the stand-in.

@@ -11,8 +11,8 @@ import (
 
 	"github.com/auditfeed/auditfeed/internal/refusal"
 	"github.com/auditfeed/auditfeed/internal/warehouse"
-	"github.com/auditfeed/auditfeed/internal/warehouse/warehousetest"
 	"github.com/auditfeed/auditfeed/source"
+	"github.com/auditfeed/auditfeed/testenv/warehousetest"
 )
 
 func TestMain(m *testing.M) { warehousetest.Main(m) }
