@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"syscall"
 	"time"
 
 	"github.com/auditfeed/auditfeed/internal/kafka"
@@ -95,7 +96,7 @@ func (r *rig) debezium(source string, n int) contender {
 
 		first := r.awaitCount(p, topic, 1)
 		s.wall = r.awaitCount(p, topic, n).Sub(first)
-		p.Signal(os.Interrupt) // so that it drops its replication slot
+		p.Signal(syscall.SIGTERM) // so that it drops its replication slot
 		s.peakMB = <-peak
 		s.cpu = cpuTime(p)
 		broker.Delete(r, topic)
