@@ -96,7 +96,9 @@ func (e *Entry) Digest() string {
 	b = binary.BigEndian.AppendUint64(b, uint64(e.At.UnixMilli()))
 	b = appendValue(appendValue(b, e.Edit), e.Metadata)
 	sum := sha256.Sum256(b)
-	return hex.EncodeToString(sum[:])
+	var text [2 * sha256.Size]byte
+	hex.Encode(text[:], sum[:])
+	return string(text[:])
 }
 
 func appendValue(b []byte, v Value) []byte {

@@ -53,7 +53,7 @@ func (l *ledger) stamp(e *schemas.Event, now time.Time) {
 	}
 }
 
-func millis(t time.Time) time.Time { return t.UTC().Truncate(time.Millisecond) }
+func millis(t time.Time) time.Time { return time.UnixMilli(t.UnixMilli()).UTC() }
 
 func (l *ledger) fold(e *schemas.Event) {
 	if e.Heartbeat != nil {

@@ -38,13 +38,13 @@ type Session struct {
 }
 
 // queueBytes bounds the memory of a session's batches, however many partitions it has.
-const queueBytes = 6 << 20
+const queueBytes = 10 << 20
 
 func (w *Writer) newSession(ctx context.Context, sv *survey, appenders []*kafka.Appender, enc *schemas.Encoder) *Session {
 	s := &Session{Writer: w, producer: w.held, topic: sv.topic, began: w.now(), ledger: sv.ledger, encoder: enc}
 	s.maxBatch = min(sv.topic.MaxBatch(), 64<<20) - kafka.BatchOverhead - len(seal.Header) - seal.MaxSize
 	s.ctx, s.fail = context.WithCancelCause(context.WithoutCancel(ctx))
-	batchSize := min(s.maxBatch, max(32<<10, min(256<<10, queueBytes/(batchesPerLane*len(sv.trails)))))
+	batchSize := min(s.maxBatch, max(32<<10, min(512<<10, queueBytes/(batchesPerLane*len(sv.trails)))))
 	for i, t := range sv.trails {
 		l := s.newLane(t, appenders[i], batchSize)
 		s.lanes = append(s.lanes, l)
