@@ -96,7 +96,8 @@ type Options struct {
 
 	// A partition starts at the first of these that it has: the group's position,
 	// an element of From, its end if Latest, the first event published at or after
-	// Since, its beginning.
+	// Since, its beginning. Latest does not apply to a partition that appears during
+	// the Read, nor to a topic that is newer than the group's positions in the others.
 	From   []Position
 	Latest bool
 	Since  time.Time

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -26,6 +27,7 @@ type member struct {
 	group     *kafka.Group
 	mine      []kafka.Partition
 	committed map[kafka.Partition]kafka.Commit
+	awaited   string // what ends the metadata of this round's commits
 }
 
 var errCaughtUp = errors.New("caught up")
@@ -41,6 +43,9 @@ func (m *member) round(ctx context.Context, all []kafka.Partition) error {
 	g.Go(func() error {
 		others, err := m.goals(roundCtx, all)
 		if err != nil {
+			return err
+		}
+		if err := m.recallAwaited(roundCtx, all); err != nil {
 			return err
 		}
 		cursors, err := m.resume(roundCtx)
@@ -121,7 +126,45 @@ func (m *member) peek(ctx context.Context, p kafka.Partition, c kafka.Commit) er
 }
 
 func committedAt(p kafka.Partition, c kafka.Commit) Position {
-	return Position{Topic: p.Topic, Partition: p.Index, Offset: c.Offset, Chain: c.Metadata}
+	chain, _, _ := strings.Cut(c.Metadata, awaits)
+	return Position{Topic: p.Topic, Partition: p.Index, Offset: c.Offset, Chain: chain}
+}
+
+// awaits comes between a commit's chain and the streams that had no topic yet.
+const awaits = ";awaits="
+
+// recallAwaited keeps Latest from skipping a topic that was created while no member
+// ran. Kafka keeps no position in a topic that does not exist, so the commits in the
+// others name its stream, until all its partitions have one. That the group has
+// some position would not be enough: at a first start, it may be another member's.
+func (m *member) recallAwaited(ctx context.Context, all []kafka.Partition) error {
+	if !m.opts.Latest {
+		return nil
+	}
+	committed, err := m.group.Committed(ctx, all)
+	if err != nil {
+		return err
+	}
+	var named, awaited []string
+	for _, c := range committed {
+		_, streams, _ := strings.Cut(c.Metadata, awaits)
+		named = append(named, strings.Split(streams, ",")...)
+	}
+	late := func(p kafka.Partition) bool {
+		_, has := committed[p]
+		return !has && slices.Contains(named, m.streams[p.Topic])
+	}
+	m.known = slices.DeleteFunc(slices.Clone(m.known), late)
+	for _, topic := range m.topics() {
+		its := slices.DeleteFunc(slices.Clone(all), func(p kafka.Partition) bool { return p.Topic != topic })
+		if len(its) == 0 || slices.ContainsFunc(its, late) {
+			awaited = append(awaited, m.streams[topic])
+		}
+	}
+	if m.awaited = ""; len(awaited) > 0 {
+		m.awaited = awaits + strings.Join(awaited, ",")
+	}
+	return nil
 }
 
 // resume starts from the group's positions. Where it has none, the start is
@@ -158,7 +201,7 @@ func (m *member) commit(ctx context.Context) error {
 	moved := map[kafka.Partition]kafka.Commit{}
 	for _, p := range m.mine {
 		at, ok := m.at(p)
-		c := kafka.Commit{Offset: at.Offset, Metadata: at.Chain}
+		c := kafka.Commit{Offset: at.Offset, Metadata: at.Chain + m.awaited}
 		if old, had := m.committed[p]; ok && (!had || c != old) {
 			moved[p] = c
 		}

@@ -45,6 +45,35 @@ func TestLatestIsFixedWhenAGroupFirstStarts(t *testing.T) {
 	read(t, r, opts).expect(t, later)
 }
 
+func TestLatestSkipsNothingOfATopicThatWasCreatedWhileNoMemberRan(t *testing.T) {
+	f, p, r := single(t)
+	opts := consumer.Options{Group: f.Name + ".g", Latest: true}
+	p.Write(2)
+	read(t, r, opts).expect(t, nil)
+	edits := p.Write(2)
+	read(t, r, opts).expect(t, edits)
+
+	alerts := f.Create("alerts", 2)
+	written := slices.Concat(p.Write(1), alerts[0].Write(2), alerts[1].Write(3))
+	read(t, r, opts).expect(t, written)
+	read(t, r, opts).expect(t, nil)
+
+	jobs := f.Create("jobs", 1)[0].Write(2)
+	p.Seal(p.Records(p.Edits(1)...)...) // lost, which only the committed seal can show
+	edits = p.Write(1)
+	read(t, r, opts).expect(t, slices.Concat(jobs, edits), "break 5-5")
+}
+
+func TestLatestStillAppliesToATopicThatIsOlderThanTheGroup(t *testing.T) {
+	f, p, r := single(t)
+	p.Write(2)
+	f.Create("jobs", 1)[0].Write(2)
+	opts := consumer.Options{Group: f.Name + ".g", Latest: true, Streams: []string{"edits", "alerts"}}
+	read(t, r, opts).expect(t, nil)
+	opts.Streams = nil
+	read(t, r, opts).expect(t, nil)
+}
+
 func TestOnlyWhatWasHandledIsCommittedAndOnlyAtASeal(t *testing.T) {
 	f, p, r := single(t)
 	opts := consumer.Options{Group: f.Name + ".g"}

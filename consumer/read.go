@@ -59,8 +59,8 @@ type read struct {
 	opts    Options
 	handle  Handler
 	streams map[string]string // by topic
-	// known are the partitions of the first round. One that appears later is read
-	// from its beginning, whatever Options.Latest says.
+	// known are the partitions of the first round, less those that the group was
+	// waiting for. Any other is read from its beginning, whatever Options.Latest says.
 	known []kafka.Partition
 	begun bool
 
