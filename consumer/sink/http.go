@@ -8,7 +8,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
+	"net/http/httptrace"
 	"net/url"
 	"strconv"
 	"strings"
@@ -111,6 +113,8 @@ func (p *endpoint) do(ctx context.Context, method, path string, header http.Head
 }
 
 func (p *endpoint) once(ctx context.Context, method, path string, header http.Header, body []byte) (r reply, err error) {
+	var conn net.Conn
+	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(got httptrace.GotConnInfo) { conn = got.Conn }})
 	req, err := http.NewRequestWithContext(ctx, method, p.origin+path, bytes.NewReader(body))
 	if err != nil {
 		return r, refusal.Setting(errors.New("the URL is malformed"), "percent-encode its path and query")
@@ -126,7 +130,7 @@ func (p *endpoint) once(ctx context.Context, method, path string, header http.He
 	}
 	resp, err := p.client.Do(req)
 	if err != nil {
-		return r, err
+		return r, cmp.Or(hiddenAlert(conn, err), err)
 	}
 	defer resp.Body.Close()
 	seconds, _ := strconv.ParseInt(resp.Header.Get("Retry-After"), 10, 32)

@@ -40,6 +40,27 @@ func (t *target) tls(on bool) *tls.Config {
 	return config
 }
 
+// peerAlert returns the alert in err, or nil. crypto/tls does not export its type.
+func peerAlert(err error) *net.OpError {
+	if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "remote error" {
+		return op
+	}
+	return nil
+}
+
+// hiddenAlert returns the alert behind a request's error, or nil. Under TLS 1.3 a
+// server turns a certificate down after the handshake. net/http then closes the
+// connection, and may report only the write that this cut short; but the connection
+// gives the error of its last read again.
+func hiddenAlert(conn net.Conn, err error) error {
+	if secure, ok := conn.(*tls.Conn); ok && errors.Is(err, net.ErrClosed) {
+		if _, err := secure.Read(make([]byte, 1)); peerAlert(err) != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // classifyTLS turns a handshake that can never succeed into a refusal.
 func classifyTLS(err error) error {
 	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
@@ -48,8 +69,7 @@ func classifyTLS(err error) error {
 	if _, ok := errors.AsType[tls.RecordHeaderError](err); ok {
 		return refusal.Setting(err, "check that this port speaks TLS")
 	}
-	// crypto/tls reports the peer's alert in a type that it does not export.
-	if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "remote error" {
+	if op := peerAlert(err); op != nil {
 		const badCertificate, certificateExpired, unknownCA, certificateRequired = 42, 45, 48, 116
 		for _, alert := range []tls.AlertError{badCertificate, certificateExpired, unknownCA, certificateRequired} {
 			if op.Err.Error() == alert.Error() {

@@ -3,8 +3,10 @@ package sink_test
 import (
 	"crypto/hmac"
 	"crypto/sha256"
+	"crypto/tls"
 	"encoding/base64"
 	"io"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -13,6 +15,7 @@ import (
 	"time"
 
 	"github.com/auditfeed/auditfeed/consumer/sink"
+	"github.com/auditfeed/auditfeed/schemas"
 	"github.com/auditfeed/auditfeed/testenv/samples"
 )
 
@@ -52,6 +55,24 @@ func TestWebhooksAreSignedWithTheCurrentSecretAndKeepTheirOwnQuery(t *testing.T)
 		t.Errorf("verified with %q", got)
 	}
 	fails(t, open(t, server.URL+"/"+hush), true, "ca_file")
+}
+
+// Under TLS 1.3 the server's verdict comes while the request is being written.
+func TestAMissingClientCertificateIsRefusedAtTheFirstTry(t *testing.T) {
+	ca, _, config := certificate(t)
+	config.ClientAuth = tls.RequireAndVerifyClientCert
+	s := open(t, "https://"+listen(t, config, func(c net.Conn) {
+		_ = c.(*tls.Conn).Handshake()
+		_, _ = io.Copy(io.Discard, c.(*tls.Conn).NetConn()) // or a reset could overtake the alert
+	})+"?ca_file="+ca)
+	for _, size := range []int{1, 1 << 20} {
+		events := []*schemas.Event{samples.Edit(1, strings.Repeat("x", size))}
+		for range 20 {
+			if _, err := s.Write(t.Context(), events); !sink.Fatal(err) || !strings.Contains(err.Error(), "cert_file") {
+				t.Errorf("with a cell of %d bytes: %v", size, err)
+			}
+		}
+	}
 }
 
 func TestARetriedBatchDoesNotPostItsFirstEventsAgain(t *testing.T) {
