@@ -5,7 +5,6 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"maps"
 	"net/url"
 	"path/filepath"
 	"regexp"
@@ -82,8 +81,7 @@ func (t *target) defaultFormat() string {
 // take removes a parameter, and returns its value or else the fallback.
 func (t *target) take(name, fallback string) string {
 	t.known = append(t.known, name)
-	defer t.query.Del(name)
-	return cmp.Or(t.query.Get(name), fallback)
+	return cmp.Or(secret.Take(t.query, name), fallback)
 }
 
 // flag takes a parameter that is true or false.
@@ -132,13 +130,8 @@ func (t *target) finish() error {
 	if t.err != nil {
 		return t.err
 	}
-	if len(t.query) > 0 {
-		name := slices.Min(slices.Collect(maps.Keys(t.query)))
-		cause := fmt.Errorf("the URL has an unknown parameter, %q", name)
-		if t.query.Get(name) == "" { // it may be a token that lost its name
-			cause = errors.New("the URL has an unknown parameter without a value")
-		}
-		return refusal.Setting(cause, "this sink takes "+cmp.Or(strings.Join(t.known, ", "), "none"))
+	if unknown := secret.Unknown(t.query); unknown != "" {
+		return refusal.Setting(errors.New("the URL has an unknown parameter: "+unknown), "this sink takes "+cmp.Or(strings.Join(t.known, ", "), "none"))
 	}
 	return nil
 }

@@ -4,8 +4,10 @@ package secret
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"net/url"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -23,11 +25,35 @@ type Ref struct {
 // FromQuery takes the parameters name, name_file and name_env out of a URL's
 // query. All source and sink URLs spell their secrets this way.
 func FromQuery(q url.Values, name string) Ref {
-	r := Ref{Value: q.Get(name), File: q.Get(name + "_file"), Env: q.Get(name + "_env")}
-	q.Del(name)
-	q.Del(name + "_file")
-	q.Del(name + "_env")
-	return r
+	return Ref{Value: Take(q, name), File: Take(q, name+"_file"), Env: Take(q, name+"_env")}
+}
+
+// Take removes a parameter from a query and returns its value, so that what is
+// left in the end is what nobody knows.
+func Take(q url.Values, name string) string {
+	defer q.Del(name)
+	return q.Get(name)
+}
+
+// A longer name, or one with digits, is more likely a misplaced secret.
+var parameterName = regexp.MustCompile(`^[A-Za-z_.-]{1,30}$`)
+
+// Describe names a parameter for an error, unless it may be a secret that lost
+// its name.
+func Describe(q url.Values, name string) string {
+	if q.Get(name) == "" || !parameterName.MatchString(name) {
+		return "one that is not shown, as it may be a secret"
+	}
+	return name
+}
+
+// Unknown describes the first of the parameters that nothing took. It returns ""
+// if there is none.
+func Unknown(q url.Values) string {
+	if len(q) == 0 {
+		return ""
+	}
+	return Describe(q, slices.Min(slices.Collect(maps.Keys(q))))
 }
 
 // IsZero reports whether no secret was given.

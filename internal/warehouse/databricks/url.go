@@ -3,12 +3,9 @@ package databricks
 import (
 	"cmp"
 	"errors"
-	"fmt"
-	"maps"
 	"net"
 	"net/url"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -25,8 +22,6 @@ var (
 	warehousePath = regexp.MustCompile(`^/sql/1\.0/(?:warehouses|endpoints)/([\w-]+)$`)
 	clusterPath   = regexp.MustCompile(`^/sql/protocolv1/o/\d+/[\w-]+$`)
 	workspaceID   = regexp.MustCompile(`^\d*$`)
-	// A longer name, or one with digits, is more likely a misplaced secret.
-	parameterName = regexp.MustCompile(`^[A-Za-z_.-]{1,30}$`)
 )
 
 // settings are what a source URL says.
@@ -68,21 +63,15 @@ func parseURL(raw string) (*settings, error) {
 	}
 
 	q := u.Query()
-	take := func(name string) string {
-		defer q.Del(name)
-		return q.Get(name)
-	}
 	// Unity Catalog keeps names in lower case.
-	s.catalog, s.schema = strings.ToLower(take("catalog")), strings.ToLower(cmp.Or(take("schema"), "default"))
-	s.route = take("o")
-	s.workspace = cmp.Or(take("workspace_id"), s.route)
-	s.token, s.clientID, s.clientSecret = secret.FromQuery(q, "token"), take("client_id"), secret.FromQuery(q, "client_secret")
-	tls := take("tls")
-	switch unknown := slices.Sorted(maps.Keys(q)); {
-	case len(unknown) > 0 && parameterName.MatchString(unknown[0]):
-		return nil, badURL(fmt.Sprintf("has the unknown parameter %q", unknown[0]), "it takes "+parameters)
-	case len(unknown) > 0:
-		return nil, badURL("has an unknown parameter (it is not shown, as it may be a secret)", "it takes "+parameters)
+	s.catalog, s.schema = strings.ToLower(secret.Take(q, "catalog")), strings.ToLower(cmp.Or(secret.Take(q, "schema"), "default"))
+	s.route = secret.Take(q, "o")
+	s.workspace = cmp.Or(secret.Take(q, "workspace_id"), s.route)
+	s.token, s.clientID, s.clientSecret = secret.FromQuery(q, "token"), secret.Take(q, "client_id"), secret.FromQuery(q, "client_secret")
+	tls := secret.Take(q, "tls")
+	switch unknown := secret.Unknown(q); {
+	case unknown != "":
+		return nil, badURL("has an unknown parameter: "+unknown, "it takes "+parameters)
 	case s.catalog == "":
 		return nil, badURL("names no catalog", urlForm)
 	case !workspaceID.MatchString(s.route + s.workspace):

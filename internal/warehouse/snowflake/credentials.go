@@ -42,8 +42,8 @@ type credentials struct {
 
 func (c *credentials) readCredentials(u *url.URL, q url.Values) error {
 	c.user, c.passphrase = u.User.Username(), secret.FromQuery(q, "private_key_passphrase")
-	c.clientID, c.tokenURL, c.scope = take(q, "client_id"), take(q, "token_url"), take(q, "scope")
-	asked := strings.ToLower(take(q, "authenticator"))
+	c.clientID, c.tokenURL, c.scope = secret.Take(q, "client_id"), secret.Take(q, "token_url"), secret.Take(q, "scope")
+	asked := strings.ToLower(secret.Take(q, "authenticator"))
 
 	given := 0
 	offer := func(method string, ref secret.Ref) {

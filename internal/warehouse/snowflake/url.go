@@ -4,11 +4,9 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 	"net"
 	"net/url"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -17,7 +15,12 @@ import (
 	"github.com/auditfeed/auditfeed/internal/secret"
 )
 
-const urlForm = "write it as snowflake://USER@ACCOUNT/DATABASE/SCHEMA?warehouse=NAME&role=NAME&private_key_file=PATH"
+const (
+	urlForm         = "write it as snowflake://USER@ACCOUNT/DATABASE/SCHEMA?warehouse=NAME&role=NAME&private_key_file=PATH"
+	knownParameters = "the parameters are warehouse, role, account, region, protocol, database, schema, login_timeout, task_history, " +
+		"authenticator, client_id, token_url and scope, and the secrets private_key, private_key_passphrase, token, password " +
+		"and client_secret, each also with _file or _env"
+)
 
 // settings is a source URL, checked.
 type settings struct {
@@ -44,8 +47,7 @@ var driverSpellings = map[string]string{
 }
 
 var (
-	accountName   = regexp.MustCompile(`^[\w-]+(\.[\w-]+)*$`)
-	parameterName = regexp.MustCompile(`^[A-Za-z_-]{1,40}$`)
+	accountName = regexp.MustCompile(`^[\w-]+(\.[\w-]+)*$`)
 	// The group is what tells one account from another.
 	snowflakeHost = regexp.MustCompile(`^(.+?)(?:\.privatelink)?\.snowflakecomputing\.[a-z]+$`)
 )
@@ -70,12 +72,15 @@ func parseURL(raw string) (*settings, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &settings{warehouse: take(q, "warehouse"), role: take(q, "role")}
+	s := &settings{warehouse: secret.Take(q, "warehouse"), role: secret.Take(q, "role")}
 	for _, read := range []func(*url.URL, url.Values) error{s.readAddress, s.readPath, s.readTaskHistory, s.readCredentials} {
 		err = cmp.Or(err, read(u, q))
 	}
 	// A misspelt parameter explains a missing one, so it is reported first.
-	if err := cmp.Or(unknown(q), err); err != nil {
+	if unknown := secret.Unknown(q); unknown != "" {
+		return nil, badURL("has an unknown parameter: "+unknown, knownParameters)
+	}
+	if err != nil {
 		return nil, err
 	}
 	return s, nil
@@ -87,40 +92,17 @@ func parameters(u *url.URL) (url.Values, error) {
 	for name, values := range u.Query() {
 		name = cmp.Or(driverSpellings[name], name)
 		if q[name] = append(q[name], values...); len(q[name]) > 1 {
-			return nil, badURL("repeats "+describe(q, name), "give it once")
+			return nil, badURL("repeats "+secret.Describe(q, name), "give it once")
 		}
 	}
 	return q, nil
 }
 
-func take(q url.Values, name string) string {
-	defer q.Del(name)
-	return q.Get(name)
-}
-
-func unknown(q url.Values) error {
-	if len(q) == 0 {
-		return nil
-	}
-	return badURL("has an unknown parameter: "+describe(q, slices.Min(slices.Collect(maps.Keys(q)))),
-		"the parameters are warehouse, role, account, region, protocol, database, schema, login_timeout, task_history, "+
-			"authenticator, client_id, token_url and scope, and the secrets private_key, private_key_passphrase, token, password "+
-			"and client_secret, each also with _file or _env")
-}
-
-// describe names a parameter, unless it may be a secret that lost its name.
-func describe(q url.Values, name string) string {
-	if q.Get(name) == "" || !parameterName.MatchString(name) {
-		return "one that is not shown, as it may be a secret"
-	}
-	return name
-}
-
 // readAddress follows the driver: a host with neither a port nor Snowflake's
 // domain is an account.
 func (s *settings) readAddress(u *url.URL, q url.Values) (err error) {
-	s.host, s.protocol = strings.ToLower(u.Hostname()), cmp.Or(take(q, "protocol"), "https")
-	account, region, timeout := take(q, "account"), take(q, "region"), take(q, "login_timeout")
+	s.host, s.protocol = strings.ToLower(u.Hostname()), cmp.Or(secret.Take(q, "protocol"), "https")
+	account, region, timeout := secret.Take(q, "account"), secret.Take(q, "region"), secret.Take(q, "login_timeout")
 	switch {
 	case snowflakeHost.MatchString(s.host):
 		account = cmp.Or(account, s.host)
@@ -165,7 +147,7 @@ func accountHost(account, region string) string {
 }
 
 func (s *settings) readPath(u *url.URL, q url.Values) error {
-	s.database, s.schema = take(q, "database"), take(q, "schema")
+	s.database, s.schema = secret.Take(q, "database"), secret.Take(q, "schema")
 	parts := strings.Split(strings.Trim(u.EscapedPath(), "/"), "/")
 	if len(parts) > 2 {
 		return badURL("has more than a database and a schema in its path", urlForm)
@@ -184,7 +166,7 @@ func (s *settings) readPath(u *url.URL, q url.Values) error {
 }
 
 func (s *settings) readTaskHistory(_ *url.URL, q url.Values) error {
-	from := strings.ToLower(take(q, "task_history"))
+	from := strings.ToLower(secret.Take(q, "task_history"))
 	if s.accountUsage = from == "account_usage"; !s.accountUsage && from != "" && from != "information_schema" {
 		return badURL("has an unknown task_history", "use information_schema or account_usage")
 	}
