@@ -77,7 +77,7 @@ func (g *engine) catchUp(ctx context.Context) error {
 	defer cancel()
 	for _, l := range lanes {
 		l.batches = make(chan *consumer.Batch)
-		opts := consumer.Options{Streams: []string{l.stream}, From: []consumer.Position{l.at}, Latest: true, Heartbeats: true}
+		opts := consumer.Options{Streams: []string{l.stream}, From: []consumer.Position{l.at}, OnlyFrom: true, Heartbeats: true}
 		wg.Go(func() { l.fetch(ctx, g.Reader, opts) })
 	}
 	for {
@@ -102,7 +102,6 @@ func (g *engine) catchUp(ctx context.Context) error {
 	}
 }
 
-// fetch reads one partition: the stream's others start at their ends.
 func (l *lane) fetch(ctx context.Context, r Reader, opts consumer.Options) {
 	defer close(l.batches)
 	l.err = r.Read(ctx, opts, func(ctx context.Context, b *consumer.Batch) error {
