@@ -7,9 +7,9 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"runtime"
 
 	"github.com/auditfeed/auditfeed/consumer/format"
+	"github.com/auditfeed/auditfeed/internal/durable"
 	"github.com/auditfeed/auditfeed/internal/refusal"
 	"github.com/auditfeed/auditfeed/schemas"
 )
@@ -74,15 +74,11 @@ func (s *file) mend() (err error) {
 	if s.size > 0 {
 		return nil
 	}
-	if err := s.append(s.enc.Header()); err != nil || runtime.GOOS == "windows" {
+	if err := s.append(s.enc.Header()); err != nil {
 		return err
 	}
 	// A new file's name is durable only once its folder is.
-	dir, err := os.Open(filepath.Dir(s.path))
-	if err != nil {
-		return err
-	}
-	return errors.Join(dir.Sync(), dir.Close())
+	return durable.SyncDir(filepath.Dir(s.path))
 }
 
 func (s *file) append(b []byte) error {

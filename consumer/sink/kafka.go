@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/auditfeed/auditfeed/consumer/format"
+	"github.com/auditfeed/auditfeed/internal/feed"
 	"github.com/auditfeed/auditfeed/internal/kafka"
 	"github.com/auditfeed/auditfeed/internal/refusal"
 	"github.com/auditfeed/auditfeed/internal/seal"
@@ -81,8 +82,7 @@ func (s *topic) Write(ctx context.Context, events []*schemas.Event) ([]Rejection
 		return nil, ctx.Err()
 	}
 	// In the feed itself the copies would be foreign records, for good.
-	if kind, own := strings.CutPrefix(s.spec.Name, events[0].Feed+"."); own &&
-		slices.Contains([]string{"edits", "ddl", "jobs", "alerts", "checkpoints", "dead-letters"}, kind) && !s.elsewhere {
+	if stream, own := strings.CutPrefix(s.spec.Name, events[0].Feed+"."); own && slices.Contains(feed.Streams(), stream) && !s.elsewhere {
 		return nil, refusal.Setting(fmt.Errorf("%s is the name of one of the feed's own topics", s.spec.Name),
 			"name another topic, or add other_cluster=true if the feed is not on this cluster")
 	}

@@ -13,7 +13,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"log/slog"
 	"os"
 	"sync"
 	"time"
@@ -54,11 +53,7 @@ func Open(rawURL string, opts warehouse.Options, given Options) (*Warehouse, err
 	if err != nil {
 		return nil, err
 	}
-	opts.Log = cmp.Or(opts.Log, slog.New(slog.DiscardHandler))
-	if opts.Now == nil {
-		opts.Now = time.Now
-	}
-	return &Warehouse{path: path, settings: s, opts: opts, loading: make(chan struct{}, 1)}, nil
+	return &Warehouse{path: path, settings: s, opts: opts.WithDefaults(), loading: make(chan struct{}, 1)}, nil
 }
 
 // Identity is the same for every file, so that a later export continues a feed.

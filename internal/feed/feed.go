@@ -36,6 +36,9 @@ const (
 // EventStreams returns the streams that hold sealed events.
 func EventStreams() []string { return []string{Edits, DDL, Jobs, Alerts} }
 
+// Streams returns all of a feed's.
+func Streams() []string { return append(EventStreams(), DeadLetters, Checkpoints) }
+
 // Config has the fields of consumer.Config, which documents them and converts to it.
 type Config struct {
 	Brokers []string
@@ -76,7 +79,7 @@ var validName = regexp.MustCompile(`^[A-Za-z0-9._-]{1,200}$`)
 // Check refuses names that Kafka would, and two streams in one topic.
 func (c *Config) Check() error {
 	var topics []string
-	for _, stream := range append(EventStreams(), DeadLetters, Checkpoints) {
+	for _, stream := range Streams() {
 		topic := c.Topic(stream)
 		for _, name := range []string{c.Name(), strings.TrimPrefix(topic, c.Name())} {
 			if name != "" && !validName.MatchString(name) {
