@@ -113,11 +113,6 @@ func AtExit(stop func()) {
 // Main is the TestMain of every package that uses a shared peer.
 func Main(m *testing.M) {
 	m.Run()
-	StopShared()
-}
-
-// StopShared stops the shared peers, for programs that are not tests.
-func StopShared() {
 	atExit.Lock()
 	defer atExit.Unlock()
 	for i := len(atExit.stops) - 1; i >= 0; i-- {

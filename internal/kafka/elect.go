@@ -17,14 +17,11 @@ import (
 type Election struct {
 	Group   string
 	Session time.Duration
-	// Once does not stand by: Lead fails with ErrNotElected if another leads.
+	// Once does not stand by: Lead returns a refusal if another leads.
 	Once bool
 	// OnRole, if not nil, is told when the process starts to lead or to stand by.
 	OnRole func(leading bool)
 }
-
-// ErrNotElected is wrapped when a single run finds another process leading.
-var ErrNotElected = errors.New("another process is publishing this feed")
 
 // What the group's leader tells each member.
 const (
@@ -139,7 +136,7 @@ func (c *candidate) take(ctx context.Context, role string, announced bool) error
 	case role == standBy && (leading || !announced):
 		_ = c.stop() // whatever it leaves undone, the new leader does
 		if c.Once {
-			return refusal.State(fmt.Errorf("%w (see group %s)", ErrNotElected, c.Group), "it was left alone, and publishes all that this run would have")
+			return refusal.State(fmt.Errorf("another process is publishing this feed (see group %s)", c.Group), "it was left alone, and publishes all that this run would have")
 		}
 		c.tell(false)
 	}

@@ -28,8 +28,8 @@ type Group struct {
 	generation int
 }
 
-// DefaultSession is the shortest session that brokers allow unless told otherwise.
-const DefaultSession = 6 * time.Second
+// defaultSession is the shortest session that brokers allow unless told otherwise.
+const defaultSession = 6 * time.Second
 
 const (
 	groupHeartbeat = 500 * time.Millisecond
@@ -40,7 +40,7 @@ const (
 // Group joins nothing yet. A member that is silent for a session is dropped.
 func (c *Client) Group(id string, session time.Duration) *Group {
 	if session == 0 {
-		session = DefaultSession
+		session = defaultSession
 	}
 	return &Group{client: c, id: id, session: session}
 }

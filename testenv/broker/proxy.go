@@ -25,9 +25,8 @@ const (
 // Request is what a Proxy's rule is shown.
 type Request struct {
 	Key kmsg.Key
-	// Topic, Partition and Records are set for Produce.
-	Topic              string
-	Partition, Records int
+	// Topic is set for Produce.
+	Topic string
 }
 
 // Proxy stands between clients and every broker of a cluster, and applies a rule
@@ -172,10 +171,7 @@ func parseRequest(frame []byte) (req Request, version int16) {
 	in.NullableString() // client id
 	produce := kmsg.ProduceRequest{Version: version}
 	if req.Key == kmsg.Produce && !produce.IsFlexible() && produce.ReadFrom(in.Src) == nil {
-		var batch kmsg.RecordBatch
-		part := produce.Topics[0].Partitions[0]
-		_ = batch.ReadFrom(part.Records)
-		req.Topic, req.Partition, req.Records = produce.Topics[0].Topic, int(part.Partition), int(batch.NumRecords)
+		req.Topic = produce.Topics[0].Topic
 	}
 	return req, version
 }

@@ -36,13 +36,12 @@ func Spark(t testing.TB) Engine {
 var sharedSpark = sync.OnceValues(func() (s *spark, err error) {
 	s = &spark{address: os.Getenv("TESTENV_SPARK")}
 	if s.address == "" {
-		s.address, err = StartSpark()
+		s.address, err = startSpark()
 	}
 	return s, err
 })
 
-// StartSpark starts a server that testenv.StopShared ends, and returns its address.
-func StartSpark() (address string, err error) {
+func startSpark() (address string, err error) {
 	installed, err := testenv.Install("spark")
 	if err != nil {
 		return "", err

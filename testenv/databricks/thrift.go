@@ -28,7 +28,7 @@ const (
 	fHandle = 1 // of a request about a session or an operation
 	fStatus = 1 // of every response
 
-	fStatusCode, fStatusState, fStatusMessage = 1, 3, 5
+	fStatusCode, fStatusMessage = 1, 5
 
 	fClientProtocol, fSessionConf   = 1, 4 // OpenSession
 	fServerProtocol, fSessionHandle = 2, 3
