@@ -40,6 +40,8 @@ type Client struct {
 	cfg     Config
 	api     *sr.Client
 	reached atomic.Bool
+	// certAsked is true once the registry has asked for a client certificate.
+	certAsked atomic.Bool
 }
 
 // New checks cfg, and connects to nothing.
@@ -62,12 +64,30 @@ func New(cfg Config) (*Client, error) {
 		return nil, refusal.Setting(errors.New("registry.tls is set, and the registry's URL is http://"), "use https://, or remove registry.tls")
 	}
 	u.User = nil
-	transport := http.DefaultTransport.(*http.Transport).Clone()
-	transport.TLSClientConfig = cfg.TLS
 	c := &Client{cfg: cfg}
+	transport := http.DefaultTransport.(*http.Transport).Clone()
+	transport.TLSClientConfig = c.watchForCertRequest(cfg.TLS)
 	c.api, err = sr.NewClient(sr.URLs(strings.TrimSuffix(u.String(), "/")), sr.UserAgent("auditfeed"), sr.PreReq(c.signIn),
 		sr.HTTPClient(&http.Client{Transport: transport, Timeout: 15 * time.Second}))
 	return c, err
+}
+
+// watchForCertRequest sets certAsked. Under TLS 1.3 a certificate is rejected after
+// the handshake, and net/http may then report only that the connection closed.
+func (c *Client) watchForCertRequest(given *tls.Config) *tls.Config {
+	config := cmp.Or(given, new(tls.Config)).Clone()
+	choose := config.GetClientCertificate
+	config.GetClientCertificate = func(request *tls.CertificateRequestInfo) (*tls.Certificate, error) {
+		c.certAsked.Store(true)
+		switch {
+		case choose != nil:
+			return choose(request)
+		case len(config.Certificates) > 0:
+			return &config.Certificates[0], nil
+		}
+		return new(tls.Certificate), nil
+	}
+	return config
 }
 
 func (c *Client) signIn(r *http.Request) error {
@@ -151,6 +171,9 @@ func (c *Client) do(ctx context.Context, step string, op func() error) error {
 	if err == nil || status(err) != 0 {
 		c.reached.Store(true)
 	} else if !c.reached.Load() && ctx.Err() == nil && !refusal.Is(err) {
+		if c.certAsked.Load() {
+			return refusal.Setting(err, certFix)
+		}
 		return refusal.State(err, "check --registry, and whether it needs https://")
 	}
 	return err
@@ -163,14 +186,17 @@ func status(err error) int {
 	return 0
 }
 
-const signInFix = "check the user and password, or the token, under registry"
+const (
+	signInFix = "check the user and password, or the token, under registry"
+	certFix   = "set registry.tls.cert_file and key_file to a certificate that the registry trusts"
+)
 
 func classify(err error) error {
 	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
 		return refusal.Setting(err, "set registry.tls.ca_file to the authority that signed the registry's certificate")
 	}
 	if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "remote error" {
-		return refusal.Setting(err, "set registry.tls.cert_file and key_file to a certificate that the registry trusts")
+		return refusal.Setting(err, certFix)
 	}
 	if _, ok := errors.AsType[tls.RecordHeaderError](err); ok || errors.Is(err, http.ErrSchemeMismatch) {
 		return refusal.Setting(err, "use http:// for this registry")

@@ -74,6 +74,8 @@ func TestWrongSettingsAreRefusedWithTheFixAndNoSecret(t *testing.T) {
 	handler := srfake.NewRegistry(srfake.WithAuth("Bearer t0ken")).Handler()
 	secure, trust := serveTLS(t, handler, tls.NoClientCert)
 	mutual, _ := serveTLS(t, handler, tls.RequireAnyClientCert)
+	// This one stands for a rejection whose alert is lost.
+	curt, _ := serveTLS(t, http.HandlerFunc(func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }), tls.RequestClientCert)
 	plain, other := httptest.NewServer(handler), httptest.NewServer(http.NotFoundHandler())
 	defer plain.Close()
 	defer other.Close()
@@ -85,7 +87,8 @@ func TestWrongSettingsAreRefusedWithTheFixAndNoSecret(t *testing.T) {
 		{registry.Config{URL: strings.Replace(plain.URL, "//", "//u:"+wrong+"@", 1)}, "user and password"},
 		{registry.Config{URL: plain.URL, Username: "u"}, "registry.password"},
 		{registry.Config{URL: secure.URL, Secret: fixed(wrong)}, "ca_file"},
-		{registry.Config{URL: mutual.URL, TLS: trust}, "cert_file"},
+		{registry.Config{URL: mutual.URL, TLS: trust, ConnectWait: time.Second}, "cert_file"},
+		{registry.Config{URL: curt.URL, TLS: trust, ConnectWait: time.Millisecond}, "cert_file"},
 		{registry.Config{URL: strings.Replace(plain.URL, "http", "https", 1)}, "use http://"},
 		{registry.Config{URL: strings.Replace(secure.URL, "https", "http", 1), ConnectWait: time.Millisecond}, "https://"},
 		{registry.Config{URL: plain.URL, TLS: trust}, "remove registry.tls"},
