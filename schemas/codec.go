@@ -72,7 +72,7 @@ func (c *Encoder) Encode(e *Event) ([]byte, error) {
 	c.w.Reset(nil)
 	c.w.Error = nil
 	_, _ = c.w.Write(c.prefix)
-	if e.Edit != nil && e.DDL == nil && e.Job == nil && e.Notice == nil && e.Alert == nil && e.Heartbeat == nil {
+	if e.Edit != nil && len(e.Edit.BulkRows) == 0 && e.DDL == nil && e.Job == nil && e.Notice == nil && e.Alert == nil && e.Heartbeat == nil {
 		c.writeEdit(e)
 	} else {
 		c.w.WriteVal(writerSchema(), e)

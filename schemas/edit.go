@@ -35,6 +35,17 @@ type Edit struct {
 	Changes        []Change `avro:"changes" json:"changes"`
 	RawEdit        *string  `avro:"raw_edit" json:"raw_edit"`
 	RawMetadata    *string  `avro:"raw_metadata" json:"raw_metadata"`
+	// BulkRows are all the rows of a bulk operation, or none if they are not known.
+	BulkRows []BulkRow `avro:"bulk_rows" json:"bulk_rows"`
+}
+
+// BulkRow is a row as it was just after a bulk operation: one that appendFromQuery
+// added, or any that the table had at an addColumnFromFormula.
+type BulkRow struct {
+	RowID      string `avro:"row_id" json:"row_id"`
+	RowVersion int64  `avro:"row_version" json:"row_version"`
+	// Cells are those that are not null.
+	Cells []Change `avro:"cells" json:"cells"`
 }
 
 // Change is one cell that an edit touched. A cell that was left alone has no

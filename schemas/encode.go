@@ -2,7 +2,7 @@ package schemas
 
 import "time"
 
-// writeEdit writes an event whose only part is an Edit, field by field. It spares
+// writeEdit writes an event whose only part is an Edit without bulk rows, field by field. It spares
 // a backfill the library's walk over the schema, which is a tenth of its CPU time.
 // A test holds the two ways to the same bytes.
 func (c *Encoder) writeEdit(e *Event) {
@@ -40,6 +40,7 @@ func (c *Encoder) writeEdit(e *Event) {
 	}
 	w.WriteLong(0) // the end of the array
 	c.texts(p.RawEdit, p.RawMetadata)
+	w.WriteLong(0) // no bulk rows
 
 	for range 5 { // ddl, job, notice, alert and heartbeat
 		c.present(false)

@@ -62,6 +62,14 @@ func (w *jsonWriter) edit(e *Edit) {
 	jsonList(w, `,"changes":`, e.Changes, w.change)
 	w.text(`,"raw_edit":`, e.RawEdit)
 	w.text(`,"raw_metadata":`, e.RawMetadata)
+	jsonList(w, `,"bulk_rows":`, e.BulkRows, w.bulkRow)
+	w.end()
+}
+
+func (w *jsonWriter) bulkRow(r *BulkRow) {
+	w.text(`{"row_id":`, &r.RowID)
+	w.long(`,"row_version":`, &r.RowVersion)
+	jsonList(w, `,"cells":`, r.Cells, w.change)
 	w.end()
 }
 

@@ -53,16 +53,25 @@ func rows(e *schemas.Event) []row {
 		return []row{r}
 	}
 	r.EditNum, r.RowID, r.Late = &e.Edit.EditNum, e.Edit.RowID, e.Edit.Late
-	if len(e.Edit.Changes) == 0 {
+	all := appendCellRows(make([]row, 0, len(e.Edit.Changes)), r, e.Edit.RowID, e.Edit.Changes)
+	if value(e.Edit.Op) == schemas.OpAppendFromQuery { // a formula's rows are not changes
+		for _, copied := range e.Edit.BulkRows {
+			all = appendCellRows(all, r, &copied.RowID, copied.Cells)
+		}
+	}
+	if len(all) == 0 {
 		r.ColumnID, r.ValueType = e.Edit.ColumnID, e.Edit.ColumnType
 		return []row{r}
 	}
-	all := make([]row, len(e.Edit.Changes))
-	for i := range all {
-		c := &e.Edit.Changes[i]
-		r.CellNum, r.ColumnID, r.ColumnName, r.ValueType = int64(i+1), &c.ColumnID, c.ColumnName, c.ValueType
+	return all
+}
+
+func appendCellRows(all []row, r row, rowID *string, changes []schemas.Change) []row {
+	for i := range changes {
+		c := &changes[i]
+		r.CellNum, r.RowID, r.ColumnID, r.ColumnName, r.ValueType = int64(len(all)+1), rowID, &c.ColumnID, c.ColumnName, c.ValueType
 		r.OldValue, r.OldState, r.NewValue, r.NewState = c.OldValue, &c.OldState, c.NewValue, &c.NewState
-		all[i] = r
+		all = append(all, r)
 	}
 	return all
 }

@@ -109,7 +109,7 @@ func cefKeys(t *testing.T, line string) (keys []string) {
 func checkInert(t *testing.T, e *schemas.Event) {
 	for _, name := range []string{"json", "text", "ocsf", "ecs", "cef", "slack", "cells"} {
 		lines := strings.Split(strings.TrimSuffix(render(name, e), "\n"), "\n")
-		if len(lines) > 1 && (name != "cells" || len(lines) != len(e.Edit.Changes)) {
+		if len(lines) > 1 && (name != "cells" || len(lines) != len(e.Edit.Changes)+len(e.Edit.BulkRows)) { // a sample's bulk rows have one cell each
 			t.Errorf("%s: %d lines", name, len(lines))
 		}
 		for _, line := range lines {

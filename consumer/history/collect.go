@@ -23,6 +23,10 @@ type edit struct {
 	columnType    *string
 	changes       []change
 	row           *row
+	// parts are a bulk operation's rows, by id, if the feed has them. Each is an
+	// edit with this one's number, and with the version that the row had after it.
+	parts   []*edit
+	version int64
 
 	hasPrev, hasTime, late, truncated bool
 	// rawKept and rawNamesRow tell whether rowID could be from the WAL entry.
@@ -43,6 +47,9 @@ type change struct {
 }
 
 func (e *edit) is(op string) bool { return e.op != nil && *e.op == op }
+
+// adds reports whether an edit of a row is the one that made it.
+func (e *edit) adds() bool { return e.is(schemas.OpAddRow) || e.is(schemas.OpAppendFromQuery) }
 
 func (e *edit) isRowOp() bool {
 	return e.is(schemas.OpAddRow) || e.is(schemas.OpUpdateRow) || e.is(schemas.OpDeleteRow)
@@ -89,6 +96,8 @@ type column struct {
 	Column
 	// firstSeen is the lowest edit that names it, or never.
 	firstSeen int64
+	// dated is true if that edit is known to have made it.
+	dated bool
 	// position counts from 1 in the data table, and is 0 if the feed does not say.
 	position int
 	// computed are the formula edits that name it.
@@ -147,7 +156,7 @@ func (c *collector) edit(e *schemas.Event) *edit {
 	kept := &edit{
 		num: p.EditNum, published: e.PublishedAt.UnixMilli(), rawHash: maphash.String(c.seed, raw),
 		op: c.share(p.Op), actor: c.share(e.Actor), rowID: c.share(p.RowID), columnType: c.share(p.ColumnType),
-		late: p.Late, truncated: e.Truncated, changes: make([]change, len(p.Changes)),
+		late: p.Late, truncated: e.Truncated,
 		rawKept: p.RawEdit != nil, rawNamesRow: strings.Contains(raw, `"rowId"`) || strings.Contains(raw, `"row_id"`),
 	}
 	if e.OccurredAt != nil {
@@ -159,12 +168,19 @@ func (c *collector) edit(e *schemas.Event) *edit {
 	if p.ColumnID != nil {
 		kept.column = c.column(*p.ColumnID, p.EditNum)
 	}
-	for i, from := range p.Changes {
-		col := c.column(from.ColumnID, p.EditNum)
+	kept.changes = c.changes(p.Changes, p.EditNum)
+	c.keepBulkRows(kept, p.BulkRows)
+	return kept
+}
+
+func (c *collector) changes(cells []schemas.Change, seenAt int64) []change {
+	kept := make([]change, len(cells))
+	for i, from := range cells {
+		col := c.column(from.ColumnID, seenAt)
 		if from.ColumnName != nil {
 			col.Name = c.share(from.ColumnName)
 		}
-		kept.changes[i] = change{col, Value{clone(from.OldValue), *c.share(&from.OldState)}, Value{clone(from.NewValue), *c.share(&from.NewState)}}
+		kept[i] = change{col, Value{clone(from.OldValue), *c.share(&from.OldState)}, Value{clone(from.NewValue), *c.share(&from.NewState)}}
 	}
 	return kept
 }
@@ -196,7 +212,7 @@ func (c *collector) column(code string, seenAt int64) *column {
 // table ends the collection.
 func (c *collector) table(opts Options) *Table {
 	slices.SortStableFunc(c.others, func(a, b *schemas.Event) int { return a.PublishedAt.Compare(b.PublishedAt) })
-	c.addCatalogColumns()
+	present := c.addCatalogColumns()
 	c.name(opts.ColumnNames)
 	for dsID, names := range opts.TableColumnNames {
 		if source.DSID(dsID) == c.dsID {
@@ -208,6 +224,9 @@ func (c *collector) table(opts Options) *Table {
 	})
 	t := &Table{Summary: c.listing.summarise(), edits: onceEach(c.edits), columns: c.columns}
 	t.survey(c.others)
+	t.pairColumns(present)
+	t.findFills()
+	t.dropDoubtfulParts()
 	t.link()
 	t.placeAsides(c.others)
 	return t
@@ -217,30 +236,6 @@ func (c *collector) name(names map[string]string) {
 	for code, name := range names {
 		if col := c.byCode[strings.ToUpper(code)]; col != nil {
 			col.Name = &name
-		}
-	}
-}
-
-// addCatalogColumns adds the data table's present columns, of which some may be
-// in no edit.
-func (c *collector) addCatalogColumns() {
-	var codes []string
-	for _, e := range c.others {
-		switch d := value(e.DDL); d.Op {
-		case schemas.OpTableSeen, schemas.OpTableCreated, schemas.OpTableReplaced:
-			codes = nil
-			for _, col := range d.TableColumns {
-				codes = append(codes, col.ColumnName)
-			}
-		case schemas.OpColumnAdded, schemas.OpColumnSeen:
-			codes = append(codes, value(d.ColumnName))
-		case schemas.OpColumnDropped:
-			codes = slices.DeleteFunc(codes, func(code string) bool { return code == value(d.ColumnName) })
-		}
-	}
-	for i, code := range codes {
-		if !slices.Contains([]string{"", "ID", "SEQ_NUM", "ROW_VERSION", "TOMBSTONE_VERSION", "UPDATED_BY", "UPDATED_AT"}, strings.ToUpper(code)) {
-			c.column(code, never).position = i + 1
 		}
 	}
 }
@@ -255,7 +250,7 @@ func onceEach(edits []*edit) []*edit {
 			once = append(once, e)
 		} else if first := once[len(once)-1]; e.contradicts(first) {
 			first.altered = true
-		} else if e.rowID != nil && (first.rowID == nil || e.joined() && !first.joined()) {
+		} else if e.rowID != nil && (first.rowID == nil || e.joined() && !first.joined()) || e.parts != nil && first.parts == nil {
 			e.late, e.altered, e.published = first.late, first.altered, first.published
 			once[len(once)-1] = e
 		}

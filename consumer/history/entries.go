@@ -44,7 +44,7 @@ func (t *Table) Entries(f Filter) (entries iter.Seq[Entry], notes []string, _ er
 				}
 			}
 			if i < len(t.edits) && t.showsEdit(s, reach, i) {
-				batch = t.appendEntries(batch, s, t.edits[i])
+				batch = t.appendEdit(batch, s, t.edits[i])
 			}
 			for _, entry := range batch {
 				if !yield(entry) {
@@ -105,7 +105,7 @@ func (t *Table) showsEdit(s *selection, r reach, i int) bool {
 	case e.isColumnOp():
 		return s.rows == nil || t.isBulk(e) && r.first < e.num
 	case t.isBulk(e):
-		return len(s.Rows) == 0 || r.origins[e.num]
+		return len(s.Rows) == 0 || r.origins[e.num] || e.parts != nil
 	}
 	return s.rows == nil && s.columns == nil
 }
@@ -135,13 +135,26 @@ func (t *Table) isBulk(e *edit) bool {
 	return e.is(schemas.OpAppendFromQuery) || e.is(schemas.OpAddColumnFromFormula) || t.copied && e == t.edits[0]
 }
 
-// appendEntries adds an edit's selected cells, or else the edit itself if it may
-// have changed them.
-func (t *Table) appendEntries(entries []Entry, s *selection, e *edit) []Entry {
+// appendEdit adds an edit, or each selected row that it copied in.
+func (t *Table) appendEdit(entries []Entry, s *selection, e *edit) []Entry {
 	whole := Entry{
 		Kind: schemas.KindEdit, EditNum: new(e.num), At: e.time(), Actor: e.actor, Op: e.op,
 		Bulk: t.isBulk(e), Late: e.late, Detail: t.detail(e),
 	}
+	if !e.is(schemas.OpAppendFromQuery) || e.parts == nil {
+		return t.appendCells(entries, s, e, whole)
+	}
+	for _, part := range e.parts {
+		if s.hasRow(part.row) {
+			entries = t.appendCells(entries, s, part, whole)
+		}
+	}
+	return entries
+}
+
+// appendCells adds an edit's selected cells, or else the edit itself if it may
+// have changed them.
+func (t *Table) appendCells(entries []Entry, s *selection, e *edit, whole Entry) []Entry {
 	if e.row != nil {
 		whole.Row = &e.row.id
 	}
@@ -192,8 +205,9 @@ func (t *Table) detail(e *edit) string {
 		}
 	}
 	say(e.columnType != nil, "type "+value(e.columnType))
-	say(e.is(schemas.OpAppendFromQuery), "bulk copy: its rows are not in the feed")
-	say(e.is(schemas.OpAddColumnFromFormula), "bulk copy: the formula's values are not in the feed")
+	say(e.is(schemas.OpAppendFromQuery) && e.parts == nil, "bulk copy: its rows are not in the feed")
+	say(e.is(schemas.OpAddColumnFromFormula) && e.parts == nil, "bulk copy: the formula's values are not in the feed")
+	say(e.parts != nil, "bulk copy of "+count(len(e.parts), "row"))
 	say(t.copied && e == t.edits[0], "bulk copy, if it duplicated a table: any rows that it began with are not in the feed")
 	say(!e.understood(), "not understood: it may have changed anything")
 	say(e.is(schemas.OpDeleteRow) && e.row == nil, "the feed does not say which row")

@@ -90,7 +90,7 @@ type Entry struct {
 	NewState *string `json:"new_state"`
 	// OldFromEdit is the earlier edit that gave an old value which the event lacks.
 	OldFromEdit *int64 `json:"old_from_edit"`
-	// Bulk marks an edit that wrote values which are not in the feed.
+	// Bulk marks an edit that wrote many rows at once. Detail says if the feed lacks them.
 	Bulk   bool   `json:"bulk"`
 	Late   bool   `json:"late"`
 	Detail string `json:"detail"`
@@ -103,7 +103,7 @@ type Snapshot struct {
 	EditNum int64    `json:"edit_num"`
 	Columns []Column `json:"columns"`
 	Rows    []Row    `json:"rows"`
-	// MayLackRows is true after a bulk copy, or edits that the feed lacks.
+	// MayLackRows is true after edits, or copied rows, that the feed lacks.
 	MayLackRows bool `json:"may_lack_rows"`
 	// UnnamedColumns were added by then, but the feed does not say under which codes.
 	UnnamedColumns int `json:"unnamed_columns"`

@@ -14,6 +14,7 @@ import (
 	"github.com/auditfeed/auditfeed/internal/warehouse"
 	"github.com/auditfeed/auditfeed/internal/warehouse/postgres"
 	"github.com/auditfeed/auditfeed/internal/warehouse/sqlite"
+	"github.com/auditfeed/auditfeed/producer/ddl"
 	"github.com/auditfeed/auditfeed/producer/wal"
 	"github.com/auditfeed/auditfeed/schemas"
 	"github.com/auditfeed/auditfeed/source"
@@ -27,8 +28,9 @@ func TestMain(m *testing.M) { testenv.Main(m) }
 // A publisher is the real WAL source on a simulated warehouse.
 type publisher struct {
 	*testing.T
-	source *wal.Source
-	feed   *memfeed.Feed
+	warehouse warehouse.Warehouse
+	source    *wal.Source
+	feed      *memfeed.Feed
 }
 
 func newPublisher(t *testing.T, wh *editors.Warehouse, oldValues bool) *publisher {
@@ -43,7 +45,7 @@ func newPublisher(t *testing.T, wh *editors.Warehouse, oldValues bool) *publishe
 	state := wal.NewState()
 	// A sweep at every poll keeps the test from waiting for a probe to notice.
 	opts := wal.Options{Name: "main", NoOldValues: !oldValues, GapWait: time.Millisecond, Sweep: time.Nanosecond, OldValuesWait: -1}
-	p := &publisher{t, wal.New(state, w, opts), memfeed.New(t, "main", state)}
+	p := &publisher{t, w, wal.New(state, w, opts), memfeed.New(t, "main", state)}
 	t.Cleanup(func() {
 		check(t, p.source.Close())
 		w.Close()
@@ -65,6 +67,17 @@ func (p *publisher) catchUp(want int) feed {
 	return p.feed.Events()
 }
 
+// scan returns the DDL events of a first scan.
+func (p *publisher) scan() feed {
+	state := ddl.NewState()
+	scanner, err := ddl.New(state, p.warehouse, ddl.Options{Name: "main"})
+	check(p, err)
+	out := memfeed.New(p, "main", state)
+	_, err = scanner.Poll(p.Context(), out)
+	check(p, err)
+	return out.Events()
+}
+
 // simulate edits at random, with some edits committed late, and returns the feed
 // as it is published with the data tables and without.
 func simulate(t *testing.T, rng *rand.Rand, tombstoneInPlace bool) (wh *editors.Warehouse, with, without feed) {
@@ -78,7 +91,7 @@ func simulate(t *testing.T, rng *rand.Rand, tombstoneInPlace bool) (wh *editors.
 		plain.catchUp(len(wh.Edits()))
 		check(t, held.Commit(t.Context()))
 	}
-	return wh, joined.catchUp(len(wh.Edits())), plain.catchUp(len(wh.Edits()))
+	return wh, append(joined.catchUp(len(wh.Edits())), joined.scan()...), plain.catchUp(len(wh.Edits()))
 }
 
 // An oracle is the simulator's own record of one input table.
@@ -171,6 +184,9 @@ func (o *oracle) soundEntries(mustKnow func(e sigma.Edit, code string) bool) (ce
 			continue
 		}
 		e, code := o.edits[last-1], *got.ColumnID
+		if e.Copied != nil {
+			e.RowID, e.After, e.Before = *got.Row, e.Copied[*got.Row], sigma.Cells{code: {Null: true}}
+		}
 		before, after := history.Value{Text: got.OldValue, State: *got.OldState}, history.Value{Text: got.NewValue, State: *got.NewState}
 		if *got.Actor != e.Actor || !got.At.Equal(e.At) || o.rowID(*got.Row) != e.RowID || e.After != nil && !same(after, e.After[code]) {
 			o.Fatalf("#%d is %s, want %+v", last, story(got), e)
@@ -200,69 +216,35 @@ func (o *oracle) set(id, code string, n int64) bool {
 	return slices.ContainsFunc(o.edits[:n], func(e sigma.Edit) bool { return e.RowID == id && slices.Contains(e.Changed, code) })
 }
 
-// excused reports whether the feed cannot hold a cell's value after edit n: no
-// edit has set it or shows what it was, and it is of a copied row, or of a column
-// that a formula may have filled. The WAL does not say which column that is, so
-// it may be any that no earlier edit names.
-func (o *oracle) excused(id, code string, n int64) bool {
-	if o.set(id, code, n) {
-		return false
-	}
-	born := slices.IndexFunc(o.edits, func(e sigma.Edit) bool { return e.RowID == id || e.Copied[id] != nil })
-	named := slices.IndexFunc(o.edits, func(e sigma.Edit) bool {
-		return slices.Contains(e.Changed, code) || e.Op == schemas.OpDeleteRow && e.Before[code].Text != ""
-	})
-	if named < 0 {
-		named = len(o.edits)
-	}
-	formula := func(from, to int) bool {
-		return from < to && slices.ContainsFunc(o.edits[from:to], func(e sigma.Edit) bool { return e.Op == schemas.OpAddColumnFromFormula })
-	}
-	if o.edits[born].Copied == nil && !formula(born, min(int(n), named)) {
-		return false
-	}
-	shown := slices.IndexFunc(o.edits, func(e sigma.Edit) bool {
-		return e.RowID == id && (slices.Contains(e.Changed, code) || e.Op == schemas.OpDeleteRow)
-	})
-	return shown < 0 || formula(int(n), min(shown, named))
-}
-
 func (o *oracle) everEdited(id string, ops ...string) bool {
 	return slices.ContainsFunc(o.edits, func(e sigma.Edit) bool { return e.RowID == id && slices.Contains(ops, e.Op) })
 }
 
-// equal is the property with a data table. It returns how many cells it compared
-// and how many were excused.
-func (o *oracle) equal(n int64) (cells, excused int) {
+// equal is the property with a data table: the same columns, rows and cells, and
+// nothing in doubt. It returns how many cells it compared.
+func (o *oracle) equal(n int64) (cells int) {
 	s, rows, want := o.sound(n)
-	columns, copied := 0, false
+	var columns, wantColumns []string
 	for _, e := range o.edits[:n] {
-		if copied = copied || e.Copied != nil; e.Column.Code != "" {
-			columns++
+		if e.Column.Code != "" {
+			wantColumns = append(wantColumns, e.Column.Code)
 		}
 	}
-	if len(s.Columns)+s.UnnamedColumns != columns || s.MayLackRows != copied && len(o.edits) > 1 {
-		o.Fatalf("after #%d: %+v, want %d columns, and may_lack_rows %t", n, s, columns, copied)
+	for _, col := range s.Columns {
+		columns = append(columns, col.ID)
+	}
+	// Until its second edit, a new table cannot be told from a duplicated one.
+	if !slices.Equal(columns, wantColumns) || len(s.Rows) != len(want) || len(s.Notes) > 0 && len(o.edits) > 1 {
+		o.Fatalf("after #%d: %+v, want the columns %s and %d rows", n, s, wantColumns, len(want))
 	}
 	for id, wanted := range want {
 		r, shown := rows[id]
-		if r.MayBeGone || shown != o.everEdited(id, schemas.OpAddRow, schemas.OpUpdateRow, schemas.OpDeleteRow) {
-			o.Fatalf("after #%d, row %s is %+v", n, id, r)
+		if !shown || r.MayBeGone || !maps.EqualFunc(r.Cells, wanted, same) {
+			o.Fatalf("after #%d, row %s is %+v, want %+v", n, id, r, wanted)
 		}
-		for code, value := range wanted {
-			got, listed := r.Cells[code]
-			if cells++; same(got, value) || shown && !listed && value.Null {
-				continue
-			}
-			if excused++; !o.excused(id, code, n) {
-				o.Fatalf("after #%d, %s of row %s is %s, want %+v", n, code, id, show(got), value)
-			}
-		}
+		cells += len(wanted)
 	}
-	if len(rows) > len(want) || slices.ContainsFunc(s.Rows, func(r history.Row) bool { return r.MayBeGone }) {
-		o.Fatalf("after #%d, the rows are %v", n, slices.Collect(maps.Keys(rows)))
-	}
-	return cells, excused
+	return cells
 }
 
 // reached is the property without a data table.
@@ -309,7 +291,7 @@ func damage(rng *rand.Rand, with, without feed) (damaged feed) {
 			changed.Edit = &schemas.Edit{EditNum: e.Edit.EditNum}
 		case fate == 2:
 			changed.Truncated, changed.Edit = true, new(*e.Edit)
-			changed.Edit.Changes = e.Edit.Changes[:len(e.Edit.Changes)/2]
+			changed.Edit.Changes, changed.Edit.BulkRows = e.Edit.Changes[:len(e.Edit.Changes)/2], nil
 		case fate == 3:
 			damaged = append(damaged, plain[e.EventID])
 		}
@@ -326,15 +308,14 @@ func TestHistoryOfRandomEditing(t *testing.T) {
 			tables := truthOf(wh)
 
 			t.Run("with a data table, equals the table at every point", func(t *testing.T) {
-				var cells, excused int
+				cells := 0
 				eachTable(t, tables, with, func(o *oracle) {
 					o.allEntries(func(sigma.Edit, string) bool { return true })
 					for _, e := range o.edits {
-						c, x := o.equal(e.EditNum)
-						cells, excused = cells+c, excused+x
+						cells += o.equal(e.EditNum)
 					}
 				})
-				if t.Logf("%d cells, of which bulk copies and formulas hide %d", cells, excused); excused >= cells {
+				if cells == 0 {
 					t.Fatal("nothing was compared")
 				}
 			})

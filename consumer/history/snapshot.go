@@ -111,7 +111,7 @@ func (t *Table) At(editNum int64, f Filter) (*Snapshot, error) {
 	}
 	named := 0
 	for _, col := range t.columns {
-		exists := filled[col] || !t.widenings.any(at, col.firstSeen)
+		exists := filled[col] && !col.dated || !t.widenings.any(at, col.firstSeen)
 		if exists {
 			named++
 		}
@@ -142,9 +142,9 @@ func (r *row) astray(at int64) bool {
 func (t *Table) rowAt(r *row, at int64) (_ Row, exists bool) {
 	i := through(r.edits, at)
 	past, future := r.edits[:i], r.edits[i:]
-	// A later edit that is no addRow shows that the row was not deleted. It tells of
-	// the cells only if nothing else came between at and it.
-	survives := len(future) > 0 && !future[0].is(schemas.OpAddRow)
+	// A later edit that does not add the row shows that it was not deleted. It tells
+	// of the cells only if nothing else came between at and it.
+	survives := len(future) > 0 && !future[0].adds()
 	ahead := survives && (future[0].follows || future[0].hasPrev && future[0].prev <= at)
 	var back, mayBeGone bool
 	if len(past) == 0 || past[i-1].is(schemas.OpDeleteRow) {
@@ -179,9 +179,11 @@ func (t *Table) qualify(s *Snapshot, named int) {
 		if e.isColumnOp() {
 			added++
 		}
-		if e.is(schemas.OpAddColumnFromFormula) {
+		switch {
+		case !t.isBulk(e) || e.parts != nil:
+		case e.is(schemas.OpAddColumnFromFormula):
 			formulas.add(e.num)
-		} else if t.isBulk(e) {
+		default:
 			copies.add(e.num)
 		}
 	}

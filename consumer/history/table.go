@@ -18,6 +18,8 @@ type Table struct {
 	rows    []*row  // in order of first edit
 	columns []*column
 	asides  []aside
+	// formulas are the edits that made a column from one.
+	formulas []*edit
 
 	// copied is true if the table may have begun with another's rows.
 	copied bool
@@ -121,15 +123,6 @@ func (t *Table) survey(others []*schemas.Event) {
 		} else {
 			delete(t.disputed, e.num)
 		}
-		switch {
-		case e.is(schemas.OpAddColumnFromFormula) && e.column != nil:
-			e.column.computed.add(e.num)
-		case e.is(schemas.OpAddColumnFromFormula):
-			t.fills.add(e.num)
-		}
-		if e.isColumnOp() || e.is(schemas.OpCreateDatasheet) {
-			t.widenings.add(e.num)
-		}
 		joined := e.joined() || e.rowID != nil && len(e.changes) == 0 && !e.rawNamesRow && (e.rawKept || !walNamesRows)
 		// Updates in a form that was not understood may hold any cell.
 		readable := len(e.changes) > 0 && !slices.ContainsFunc(e.changes, func(c change) bool { return c.new.isUnknown() })
@@ -138,11 +131,27 @@ func (t *Table) survey(others []*schemas.Event) {
 			c.column.unstored = c.column.unstored || joined && c.old.isUnknown()
 		}
 	}
+	t.copied = len(t.edits) > 0 && t.edits[0].is(schemas.OpCreateDatasheet) && !t.beginsEmpty()
+}
+
+// findFills finds where columns may have been made, and filled.
+func (t *Table) findFills() {
+	for _, e := range t.edits {
+		if e.is(schemas.OpAddColumnFromFormula) {
+			if t.formulas = append(t.formulas, e); e.column != nil {
+				e.column.computed.add(e.num)
+			} else {
+				t.fills.add(e.num)
+			}
+		}
+		if e.isColumnOp() || e.is(schemas.OpCreateDatasheet) {
+			t.widenings.add(e.num)
+		}
+	}
 	for _, s := range []*spans{&t.blind, &t.fills, &t.widenings} {
 		*s = append(*s, t.unread...)
 		s.settle()
 	}
-	t.copied = len(t.edits) > 0 && t.edits[0].is(schemas.OpCreateDatasheet) && !t.beginsEmpty()
 }
 
 // beginsEmpty reports whether the table begins as Sigma begins a new one, and no
@@ -161,6 +170,11 @@ func (t *Table) beginsEmpty() bool {
 func (t *Table) link() {
 	var chains []*row
 	for _, e := range t.edits {
+		if e.is(schemas.OpAppendFromQuery) {
+			for _, part := range e.parts {
+				chains = append(chains, &row{id: *part.rowID, edits: []*edit{part}})
+			}
+		}
 		if !e.isRowOp() {
 			continue
 		}
@@ -230,13 +244,13 @@ func (t *Table) suspect(first *edit) bool {
 }
 
 func (t *Table) follows(before, e *edit) bool {
-	if before.is(schemas.OpDeleteRow) || e.is(schemas.OpAddRow) {
+	if before.is(schemas.OpDeleteRow) || e.adds() {
 		return false
 	}
 	if e.hasPrev {
 		// A formula may write a version of every row, and leaves the other cells be.
 		if prev := t.edit(e.prev); prev == nil || !prev.is(schemas.OpAddColumnFromFormula) {
-			return prev == before
+			return e.prev == before.num
 		}
 	}
 	return !t.blind.any(before.num, e.num-1)
@@ -258,9 +272,10 @@ func (t *Table) lookBack(edits []*edit, col *column, at int64) (Value, *edit) {
 		case c == nil && e.complete && e.follows:
 			continue
 		case !t.kept(col, e.num, at):
+			return t.computed(e, col, at)
 		case c != nil:
 			return c.new, e
-		case e.complete && e.is(schemas.OpAddRow) && !col.unstored:
+		case e.complete && e.adds() && !col.unstored:
 			return null, e
 		}
 		break
@@ -287,7 +302,7 @@ func (t *Table) lookAhead(edits []*edit, col *column, at int64) Value {
 
 // before returns what a cell held before e, by the earlier edits of its row.
 func (t *Table) before(e *edit, col *column) (Value, *edit) {
-	if e.is(schemas.OpAddRow) {
+	if e.adds() {
 		return null, nil
 	}
 	if !e.follows {

@@ -25,6 +25,7 @@ func shorten(e *schemas.Event, limit int) *schemas.Event {
 	if e.Edit != nil {
 		c.Edit = new(*e.Edit)
 		c.Edit.RawEdit, c.Edit.RawMetadata = nil, nil // they repeat the other fields
+		c.Edit.BulkRows = nil                         // they come all or not at all
 		clip(&c.Edit.TableTitle)
 		clip(&c.Edit.URL)
 		c.Edit.Changes = first(c.Edit.Changes, items)

@@ -41,7 +41,7 @@ func (r *Result) Markdown() string {
 	}
 	section(&b, "Violations", "Seals are checked over the whole feed, whatever the table and period.", lines(r.Violations))
 	section(&b, "Gaps", "Edit numbers that the WAL itself lacked. They have no time, so all are listed.", gaps)
-	section(&b, "Bulk copies", "These edits copied in rows that the WAL, and so the feed, does not list.", copies)
+	section(&b, "Bulk copies", "These edits copied in rows that the WAL does not list.", copies)
 	section(&b, "Notes", "What could not be checked, and what the feed says of itself.", lines(r.Notes))
 	if r.Omitted > 0 {
 		fmt.Fprintf(&b, "\n%d more findings were too many to keep.\n", r.Omitted)

@@ -164,16 +164,17 @@ func TestAnEventTooLargeIsTruncatedInItsPlace(t *testing.T) {
 	r.keys = []string{"a"}
 	s, _ := r.open()
 	cell := noise(t, 2<<20)
-	huge, wide, garbled := edit("a", 1), edit("a", 2), edit("a", 3)
+	huge, wide, garbled, bulk := edit("a", 1), edit("a", 2), edit("a", 3), edit("a", 4)
 	huge.Edit.RawEdit = new(*cell)
 	huge.Edit.Changes = []schemas.Change{{NewValue: new(*cell), NewState: "known"}, {NewValue: new("small"), NewState: "known"}}
 	wide.Edit.Changes = slices.Repeat([]schemas.Change{{ColumnID: strings.Repeat("é", 100)}}, 20_000)
 	garbled.Edit.RawEdit = new("a\xffb")
-	for _, e := range []*schemas.Event{huge, wide, garbled} {
+	bulk.Edit.BulkRows = []schemas.BulkRow{{RowID: "small"}, {RowID: "large", Cells: []schemas.Change{{NewValue: new(*cell)}}}}
+	for _, e := range []*schemas.Event{huge, wide, garbled, bulk} {
 		r.must(s.Append(t.Context(), e))
 	}
 	r.must(s.Flush(t.Context()))
-	r.holds(1, 3)
+	r.holds(1, 4)
 
 	got := r.events(schemas.KindEdit)["a"]
 	cut, whole := got[0].Edit.Changes[0], got[0].Edit.Changes[1]
@@ -185,6 +186,9 @@ func TestAnEventTooLargeIsTruncatedInItsPlace(t *testing.T) {
 	}
 	if got[2].Truncated || *got[2].Edit.RawEdit != "a\uFFFDb" {
 		t.Errorf("the garbled edit is %q", *got[2].Edit.RawEdit)
+	}
+	if n := len(got[3].Edit.BulkRows); !got[3].Truncated || n > 0 {
+		t.Errorf("the bulk copy has %d of its rows", n)
 	}
 }
 

@@ -20,11 +20,9 @@ func texts(e *schemas.Event, visit func(text, state *string)) {
 			}
 		}
 	}
-	each(e.Actor)
-	if p := e.Edit; p != nil {
-		each(p.Op, p.TableTitle, p.URL, p.WorkbookID, p.RowID, p.ColumnID, p.ColumnType, p.RawEdit, p.RawMetadata)
-		for i := range p.Changes {
-			c := &p.Changes[i]
+	cells := func(changes []schemas.Change) {
+		for i := range changes {
+			c := &changes[i]
 			each(&c.ColumnID, c.ValueType)
 			if c.OldValue != nil {
 				visit(c.OldValue, &c.OldState)
@@ -32,6 +30,15 @@ func texts(e *schemas.Event, visit func(text, state *string)) {
 			if c.NewValue != nil {
 				visit(c.NewValue, &c.NewState)
 			}
+		}
+	}
+	each(e.Actor)
+	if p := e.Edit; p != nil {
+		each(p.Op, p.TableTitle, p.URL, p.WorkbookID, p.RowID, p.ColumnID, p.ColumnType, p.RawEdit, p.RawMetadata)
+		cells(p.Changes)
+		for i := range p.BulkRows {
+			each(&p.BulkRows[i].RowID)
+			cells(p.BulkRows[i].Cells)
 		}
 	}
 	if p := e.DDL; p != nil {
@@ -66,8 +73,8 @@ func mend(e *schemas.Event) {
 }
 
 // fit encodes e in at most limit bytes. If need be it gives up, in this order:
-// the raw edit, which repeats the cells; the ends of the longest texts; and the
-// ends of lists.
+// the bulk rows, which come all or not at all; the raw edit, which repeats the
+// cells; the ends of the longest texts; and the ends of lists.
 func fit(enc *schemas.Encoder, e *schemas.Event, limit int) ([]byte, error) {
 	const shortest = 256 // no text is cut below this
 	value, err := enc.Encode(e)
@@ -75,6 +82,9 @@ func fit(enc *schemas.Encoder, e *schemas.Event, limit int) ([]byte, error) {
 		return value, err
 	}
 	e.Truncated = true
+	if e.Edit != nil {
+		e.Edit.BulkRows = nil
+	}
 	if e.Edit != nil && e.Edit.RawEdit != nil && len(e.Edit.Changes) > 0 {
 		raw := *e.Edit.RawEdit
 		e.Edit.RawEdit = new(cut(raw, max(shortest, len(raw)-(len(value)-limit))))

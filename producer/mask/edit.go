@@ -20,8 +20,15 @@ func (m *Masker) applyToEdit(e *schemas.Edit, p *policy) {
 	if p.strictest == keep {
 		return
 	}
-	for i := range e.Changes {
-		c := &e.Changes[i]
+	m.applyToChanges(e.Changes, p)
+	for _, row := range e.BulkRows {
+		m.applyToChanges(row.Cells, p)
+	}
+}
+
+func (m *Masker) applyToChanges(changes []schemas.Change, p *policy) {
+	for i := range changes {
+		c := &changes[i]
 		l, understood := p.levelOf(c)
 		if !understood && !isWord(c.ColumnID) {
 			c.ColumnID = m.key.Hash("column", c.ColumnID)

@@ -105,6 +105,11 @@ func TestAMaskedValueOrActorIsInNoByteThatLeaves(t *testing.T) {
 			if v := e.After[w.column.Code].Text; len(v) >= 4 && slices.Contains(e.Changed, w.column.Code) {
 				values = append(values, v)
 			}
+			for _, cells := range e.Copied {
+				if v := cells[w.column.Code].Text; len(v) >= 4 && dataTables {
+					values = append(values, v)
+				}
+			}
 		}
 		plain, plainBytes := w.publish(t, masker(mask.Rules{}))
 		for name, c := range map[string]struct {

@@ -36,6 +36,7 @@ type operation struct {
 	rowID, columnID, columnType optional[string]
 	rowVersion, prevRowVersion  optional[int64]
 	cells                       []cell
+	bulkRows                    []bulkRow
 }
 
 // A cell is one that an edit touched. An absent value that is known is a null.

@@ -70,24 +70,16 @@ func (b *builder) build(e *source.Entry, op *operation) *schemas.Event {
 	c.dsID, c.origin, c.digest, c.meta = b.key, b.origin, e.Digest(), b.meta
 	c.actor, c.rawEdit, c.metaText = op.actor.or(b.meta.userEmail), textOf(e.Edit), textOf(e.Metadata)
 
-	b.changes = b.changes[:0]
-	for i := range op.cells {
-		cell := &op.cells[i]
-		if len(b.names) > 0 {
-			cell.name.value, cell.name.ok = b.names[strings.ToUpper(cell.column)]
-		}
-		b.changes = append(b.changes, schemas.Change{
-			ColumnID: cell.column, ColumnName: cell.name.pointer(), ValueType: cell.valueType.pointer(),
-			OldValue: cell.before.pointer(), OldState: stateOf(cell.knownBefore),
-			NewValue: cell.after.pointer(), NewState: stateOf(cell.knownAfter),
-		})
-	}
+	b.changes = b.appendChanges(b.changes[:0], op.cells)
 	b.edit = schemas.Edit{
 		EditNum: e.EditNum, Op: op.name.pointer(),
 		TableTitle: c.meta.title.pointer(), URL: c.meta.url.pointer(), WorkbookID: c.meta.workbookID.pointer(),
 		RowID: op.rowID.pointer(), RowVersion: op.rowVersion.pointer(), PrevRowVersion: op.prevRowVersion.pointer(),
 		ColumnID: op.columnID.pointer(), ColumnType: op.columnType.pointer(), Changes: b.changes,
 		RawEdit: c.rawEdit.pointer(), RawMetadata: c.metaText.pointer(),
+	}
+	for _, row := range op.bulkRows {
+		b.edit.BulkRows = append(b.edit.BulkRows, schemas.BulkRow{RowID: row.id, RowVersion: row.version, Cells: b.appendChanges(nil, row.cells)})
 	}
 	b.event = schemas.Event{
 		EventID: string(strconv.AppendInt(b.id, e.EditNum, 10)), Kind: schemas.KindEdit, EventKey: b.key,
@@ -98,6 +90,21 @@ func (b *builder) build(e *source.Entry, op *operation) *schemas.Event {
 		b.event.OccurredAt = &c.at
 	}
 	return &b.event
+}
+
+func (b *builder) appendChanges(changes []schemas.Change, cells []cell) []schemas.Change {
+	for i := range cells {
+		cell := &cells[i]
+		if len(b.names) > 0 {
+			cell.name.value, cell.name.ok = b.names[strings.ToUpper(cell.column)]
+		}
+		changes = append(changes, schemas.Change{
+			ColumnID: cell.column, ColumnName: cell.name.pointer(), ValueType: cell.valueType.pointer(),
+			OldValue: cell.before.pointer(), OldState: stateOf(cell.knownBefore),
+			NewValue: cell.after.pointer(), NewState: stateOf(cell.knownAfter),
+		})
+	}
+	return changes
 }
 
 func textOf(v source.Value) optional[string] {

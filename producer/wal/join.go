@@ -3,6 +3,7 @@ package wal
 import (
 	"context"
 	"errors"
+	"math"
 	"slices"
 	"sort"
 	"strconv"
@@ -18,6 +19,7 @@ import (
 type join struct {
 	batch   []batched
 	numbers set // of the entries that need a version
+	bulk    bulk
 
 	id, rowVersion, tombstone int      // the indexes of those columns
 	columns                   []column // the users' own
@@ -49,10 +51,15 @@ type match struct {
 }
 
 func (j *join) run(ctx context.Context, w Warehouse, table source.Table) error {
-	if err := w.Versions(ctx, table, j.numbers[0].first, j.numbers.last(), j.row); err != nil {
+	first := j.numbers[0].first
+	if j.bulk.needsAll() {
+		first = -math.MaxInt64
+	}
+	if err := w.Versions(ctx, table, first, j.numbers.last(), j.row); err != nil {
 		return err
 	}
 	j.matchDelete()
+	j.bulk.endVersion(j.columns, math.MaxInt64)
 	return nil
 }
 
@@ -87,6 +94,9 @@ func (j *join) row(row source.Row) error {
 	if id.Null || !number.ok {
 		return nil
 	}
+	if len(j.bulk.entries) > 0 {
+		j.bulk.add(j.columns, id.Text, number.value, tombstone, row.Values)
+	}
 	if id.Text != j.rowID {
 		j.matchDelete()
 		j.rowID, j.last.number = id.Text, optional[int64]{}
@@ -104,7 +114,7 @@ func (j *join) row(row source.Row) error {
 	}
 	j.deletedBy = tombstone.or(j.deletedBy)
 	if j.last.number == number {
-		if !j.sameCells(row.Values) { // two versions with one number: neither can be trusted
+		if !sameCells(j.columns, j.last.values, row.Values) { // two versions with one number: neither can be trusted
 			if b := j.entry(number.value); b != nil {
 				b.match.agrees = false
 			}
@@ -112,15 +122,15 @@ func (j *join) row(row source.Row) error {
 		}
 		return nil
 	}
-	if b := j.entry(number.value); b != nil && b.op.name.value != schemas.OpDeleteRow {
+	if b := j.entry(number.value); b != nil && b.bulk == nil && b.op.name.value != schemas.OpDeleteRow {
 		j.match(b, row.Values)
 	}
 	j.last = version{number, append(j.last.values[:0], row.Values...)}
 	return nil
 }
 
-func (j *join) sameCells(values []source.Value) bool {
-	return !slices.ContainsFunc(j.columns, func(c column) bool { return values[c.index] != j.last.values[c.index] })
+func sameCells(columns []column, a, b []source.Value) bool {
+	return !slices.ContainsFunc(columns, func(c column) bool { return a[c.index] != b[c.index] })
 }
 
 func versionNumber(v source.Value) optional[int64] {

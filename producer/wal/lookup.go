@@ -136,12 +136,16 @@ func (s *Source) probeDataSchemas(ctx context.Context, plans []*plan, now time.T
 func (w *publisher) lookUp(batch []batched) (ready int, why outcome) {
 	l, now := &w.plan.lookup, w.opts.Now()
 	wanted := func(b *batched) bool {
-		return isRowOp(b.op.name.value) && (!b.late || !w.plan.ledger.published.has(b.entry.EditNum))
+		op := b.op.name.value
+		return (isRowOp(op) || isBulkOp(op)) && (!b.late || !w.plan.ledger.published.has(b.entry.EditNum))
 	}
 	j := join{batch: batch}
 	for i := range batch {
-		if wanted(&batch[i]) {
-			j.numbers = j.numbers.extend(run{batch[i].entry.EditNum, batch[i].entry.EditNum})
+		if b := &batch[i]; wanted(b) {
+			j.numbers = j.numbers.extend(run{b.entry.EditNum, b.entry.EditNum})
+			if isBulkOp(b.op.name.value) {
+				j.bulk.want(b)
+			}
 		}
 	}
 	if len(j.numbers) > 0 && !l.awaited {
@@ -160,18 +164,25 @@ func (w *publisher) lookUp(batch []batched) (ready int, why outcome) {
 	}
 	for i := range batch {
 		b := &batch[i]
-		if b.match.rows == 0 && wanted(b) && w.mayLag(&b.entry, now) {
-			return i, versionLags
+		fresh, lags := w.isFresh(&b.entry, now), b.match.rows == 0 && wanted(b)
+		if b.bulk != nil {
+			lags = j.bulk.lags(b.bulk, fresh)
 		}
-		b.match.apply(&b.op, b.entry.EditNum)
+		switch {
+		case lags && fresh && w.opts.OldValuesWait >= 0 && !l.waited.has(b.entry.EditNum):
+			return i, versionLags
+		case lags:
+		case b.bulk != nil:
+			b.op.bulkRows = b.bulk.rows
+		default:
+			b.match.apply(&b.op, b.entry.EditNum)
+		}
 	}
 	return len(batch), complete
 }
 
-func (w *publisher) mayLag(e *source.Entry, now time.Time) bool {
-	if w.opts.OldValuesWait < 0 || w.plan.lookup.waited.has(e.EditNum) {
-		return false
-	}
+// isFresh reports whether the data table may still be catching up with an entry.
+func (w *publisher) isFresh(e *source.Entry, now time.Time) bool {
 	if e.At.IsZero() {
 		return !w.plan.backfill.covers(e)
 	}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/auditfeed/auditfeed/internal/refusal"
+	"github.com/auditfeed/auditfeed/schemas"
 	"github.com/auditfeed/auditfeed/source"
 )
 
@@ -73,6 +74,49 @@ func TestValuesComeFromTheRowVersionsOrAreUnknown(t *testing.T) {
 					r.Fatalf("an old edit waited %s", waited)
 				}
 				r.wantValues(c.want)
+			})
+		})
+	}
+}
+
+// bulkRowsOf returns an event's bulk rows, each as "id@version cells".
+func bulkRowsOf(e *schemas.Event) string {
+	var rows []string
+	for _, r := range e.Edit.BulkRows {
+		rows = append(rows, fmt.Sprintf("%s@%d %s", r.RowID, r.RowVersion, changesOf(&schemas.Event{Edit: &schemas.Edit{Changes: r.Cells}})))
+	}
+	return strings.Join(rows, "; ")
+}
+
+func TestABulkOperationHasAllItsRowsOrNone(t *testing.T) {
+	const copied, formula, old = `{"appendFromQuery":{}}`, `{"addColumnFromFormula":{"type":"text"}}`, time.Hour
+	large := `'` + strings.Repeat("x", bulkBytes/2) + `'`
+	for name, c := range map[string]struct {
+		edit     string
+		age      time.Duration
+		versions string
+		want     string
+	}{
+		"a copy":                    {copied, 0, `('q', 3, NULL, 'z', '1'), ('r', 9, 10, 'a', NULL), ('s', 9, NULL, NULL, NULL), ('s', 11, NULL, 'b', '2')`, `r@9 T:null>"a"; s@9 `},
+		"a copy that never shows":   {copied, 0, `('q', 3, NULL, 'z', '1')`, ``},
+		"a copied row with a past":  {copied, old, `('q', 9, NULL, 'z', '1'), ('r', 3, NULL, 'a', '1'), ('r', 9, NULL, 'b', '1')`, ``},
+		"a copied row twice":        {copied, old, `('q', 9, NULL, 'z', '1'), ('r', 9, NULL, 'a', '1'), ('r', 9, NULL, 'b', '1')`, ``},
+		"a copy that is too large":  {copied, old, `('q', 9, NULL, 'z', '1'), ('r', 9, NULL, ` + large + `, '1'), ('s', 9, NULL, ` + large + `, '1')`, ``},
+		"a formula that fills":      {formula, old, `('r', 1, NULL, 'z', '1'), ('r', 3, 10, 'a', '1'), ('s', 10, NULL, 'b', '2')`, `r@3 T:?>"a" N:?>"1"`},
+		"a formula with versions":   {formula, 0, `('r', 3, NULL, 'a', NULL), ('r', 9, NULL, 'a', '1')`, `r@9 T:?>"a" N:?>"1"`},
+		"a formula after deletions": {formula, old, `('p', 1, 5, 'x', '1'), ('q', 2, NULL, 'y', '1'), ('q', 6, 6, 'y', '1'), ('r', 3, NULL, 'a', NULL), ('s', 4, NULL, 'b', '1'), ('s', 4, 7, 'b', '1')`, `r@3 T:?>"a"`},
+		"a formula maybe not done":  {formula, 0, `('r', 3, NULL, 'a', NULL)`, ``},
+	} {
+		t.Run(name, func(t *testing.T) {
+			onEach(t, func(r *rig) {
+				r.version(c.versions)
+				r.insert(walA, dsA, 9, r.now().Add(-c.age), c.edit, nil)
+				if waited := r.catchUp(); (waited > 0) != (c.age == 0 && c.want == "") {
+					r.Errorf("waited %s", waited)
+				}
+				if events := r.fresh(); len(events) != 1 || bulkRowsOf(events[0]) != c.want {
+					r.Fatalf("published %d events, the first with %.200q, want %q", len(events), bulkRowsOf(events[0]), c.want)
+				}
 			})
 		})
 	}

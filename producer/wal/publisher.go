@@ -43,6 +43,7 @@ type batched struct {
 	item
 	op    operation
 	match match
+	bulk  *bulkEntry // nil unless it is a bulk operation
 }
 
 func (w *publisher) begin(p *plan) {
@@ -61,7 +62,7 @@ func (w *publisher) add(it *item) error {
 		w.batch = append(w.batch, batched{})
 	}
 	b := &w.batch[len(w.batch)-1]
-	b.item, b.match = *it, match{}
+	b.item, b.match, b.bulk = *it, match{}, nil
 	b.op.read(&scanner{text: it.entry.Edit.Text})
 	w.bytes += len(it.entry.Edit.Text) + len(it.entry.Metadata.Text)
 	if len(w.batch) < batchRows && w.bytes < batchBytes {

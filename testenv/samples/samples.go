@@ -64,6 +64,12 @@ func All() (events []*schemas.Event) {
 	for _, op := range []string{"createDatasheet", "addColumn", "addRow", "deleteRow", "appendFromQuery", "addColumnFromFormula", "mergeRows"} {
 		e := edit("")
 		e.Edit.Op, e.Edit.Changes = &op, nil
+		if op == schemas.OpAppendFromQuery || op == schemas.OpAddColumnFromFormula {
+			for _, value := range []string{"2026-03-17", "no date"} {
+				cell := schemas.Change{ColumnID: "copied", NewValue: &value, OldState: "known", NewState: "known"}
+				e.Edit.BulkRows = append(e.Edit.BulkRows, schemas.BulkRow{RowID: "row " + value, RowVersion: e.Edit.EditNum, Cells: []schemas.Change{cell}})
+			}
+		}
 	}
 	text, number := &schemas.Column{ColumnName: "a.b", DataType: "TEXT", MaxLength: new(int64(80))}, &schemas.Column{ColumnName: "a.b", DataType: "NUMBER", Nullable: new(false)}
 	for _, d := range []schemas.DDL{

@@ -1,0 +1,63 @@
+package history
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/auditfeed/auditfeed/schemas"
+)
+
+// keepBulkRows keeps each of an event's bulk rows as an edit of that row alone.
+func (c *collector) keepBulkRows(e *edit, rows []schemas.BulkRow) {
+	// A formula's rows may show columns that were made later, and filled in place.
+	seenAt := int64(never)
+	if e.is(schemas.OpAppendFromQuery) {
+		seenAt = e.num
+	} else if !e.is(schemas.OpAddColumnFromFormula) {
+		return
+	}
+	for _, r := range rows {
+		e.parts = append(e.parts, &edit{
+			num: e.num, op: e.op, rowID: c.share(&r.RowID), version: r.RowVersion,
+			changes: c.changes(r.Cells, seenAt), complete: true,
+		})
+	}
+	slices.SortFunc(e.parts, func(a, b *edit) int { return compareRowID(a, *b.rowID) })
+}
+
+func compareRowID(e *edit, id string) int { return strings.Compare(*e.rowID, id) }
+
+// dropDoubtfulParts forgets the rows of an edit that is disputed, and those of a
+// copy if a later edit changed one of them without saying which.
+func (t *Table) dropDoubtfulParts() {
+	for _, e := range t.edits {
+		if t.disputed[e.num] {
+			e.parts = nil
+		}
+		if prev := t.edit(e.prev); e.hasPrev && e.rowID == nil && prev != nil && prev.is(schemas.OpAppendFromQuery) {
+			prev.parts = nil
+		}
+	}
+}
+
+// computed returns a cell's value after edit number at, if the last formula that
+// may have filled it lists its row. No edit of the row after e has set the cell.
+func (t *Table) computed(e *edit, col *column, at int64) (Value, *edit) {
+	for _, f := range slices.Backward(t.formulas[:through(t.formulas, at)]) {
+		if f.num <= e.num || !t.kept(col, f.num, at) {
+			break
+		}
+		if t.kept(col, f.num-1, f.num) {
+			continue
+		}
+		i, found := slices.BinarySearchFunc(f.parts, e.row.id, compareRowID)
+		if !found || f.parts[i].version < e.num || col.unstored {
+			break
+		}
+		if c := f.parts[i].changeOf(col); c != nil {
+			return c.new, f
+		}
+		return null, f
+	}
+	return unknown, nil
+}

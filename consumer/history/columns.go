@@ -1,0 +1,63 @@
+package history
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/auditfeed/auditfeed/schemas"
+)
+
+// addCatalogColumns adds the data table's present columns, of which some may be
+// in no edit. It returns them in the table's order, or nil if one was ever dropped.
+func (c *collector) addCatalogColumns() (present []*column) {
+	var codes []string
+	dropped := false
+	for _, e := range c.others {
+		switch d := value(e.DDL); d.Op {
+		case schemas.OpTableSeen, schemas.OpTableCreated, schemas.OpTableReplaced:
+			codes, dropped = nil, dropped || d.Op == schemas.OpTableReplaced
+			for _, col := range d.TableColumns {
+				codes = append(codes, col.ColumnName)
+			}
+		case schemas.OpColumnAdded, schemas.OpColumnSeen:
+			codes = append(codes, value(d.ColumnName))
+		case schemas.OpColumnDropped:
+			codes, dropped = slices.DeleteFunc(codes, func(code string) bool { return code == value(d.ColumnName) }), true
+		}
+	}
+	for i, code := range codes {
+		if !slices.Contains([]string{"", "ID", "SEQ_NUM", "ROW_VERSION", "TOMBSTONE_VERSION", "UPDATED_BY", "UPDATED_AT"}, strings.ToUpper(code)) {
+			col := c.column(code, never)
+			col.position, present = i+1, append(present, col)
+		}
+	}
+	if dropped {
+		return nil
+	}
+	return present
+}
+
+// pairColumns finds which column each column operation made, which the entries do
+// not say. A warehouse puts a new column last, so if the feed has the table's whole
+// life, and as many such operations as the table has columns, they pair off in order.
+func (t *Table) pairColumns(present []*column) {
+	var ops []*edit
+	for _, e := range t.edits {
+		if e.isColumnOp() {
+			ops = append(ops, e)
+		}
+	}
+	if t.copied || len(t.unread) > 0 || len(ops) != len(present) || len(present) != len(t.columns) {
+		return
+	}
+	for i, e := range ops {
+		// A formula may fill the versions from before it, which then seem to name its column.
+		early := present[i].firstSeen < e.num && e.is(schemas.OpAddColumn)
+		if early || e.column != nil && e.column != present[i] {
+			return
+		}
+	}
+	for i, e := range ops {
+		e.column, present[i].firstSeen, present[i].dated = present[i], e.num, true
+	}
+}
