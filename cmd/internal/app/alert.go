@@ -6,17 +6,12 @@ import (
 	"time"
 
 	"github.com/auditfeed/auditfeed/cmd/internal/config"
-	"github.com/auditfeed/auditfeed/consumer"
 	"github.com/auditfeed/auditfeed/consumer/alert"
 	"github.com/auditfeed/auditfeed/internal/feed"
 	"github.com/auditfeed/auditfeed/internal/journal"
 	"github.com/auditfeed/auditfeed/internal/refusal"
-	"github.com/auditfeed/auditfeed/producer"
 	"github.com/auditfeed/auditfeed/schemas"
 )
-
-// newAlertState returns the empty fold of the alerts topic.
-func newAlertState() producer.State { return alert.NewState() }
 
 // Alerting is how one process raises alerts.
 type Alerting struct {
@@ -37,24 +32,17 @@ func (a *App) Alert(ctx context.Context, o Alerting) error {
 		return err
 	}
 	cfg := alert.Config{Rules: rules, Once: o.Once || o.DryRun, Backfill: o.Backfill, Log: a.Log}
-	settings, err := a.Consumer(cfg.Once)
-	if err != nil {
-		return err
-	}
-	reader, err := consumer.Open(settings)
+	reader, err := a.reader(cfg.Once)
 	if err != nil {
 		return err
 	}
 	defer reader.Close()
-	cfg.Reader, cfg.RetryFor = reader, settings.RetryFor
+	cfg.Reader, cfg.RetryFor = reader, a.retryFor(cfg.Once)
 	if o.DryRun {
 		return a.rehearse(ctx, cfg, o.JSON)
 	}
 
-	if _, err := a.SignKey(); err != nil {
-		return err
-	}
-	f, err := a.Feed(cfg.Once)
+	f, err := a.feedToWrite(cfg.Once)
 	if err != nil {
 		return err
 	}

@@ -8,6 +8,7 @@ import (
 	"io"
 	"log/slog"
 	"strings"
+	"time"
 
 	"github.com/auditfeed/auditfeed/checkpoint"
 	"github.com/auditfeed/auditfeed/cmd/internal/config"
@@ -34,10 +35,7 @@ func (a *App) Consumer(ends bool) (cfg consumer.Config, err error) {
 		Brokers: c.Brokers, Feed: c.Feed, Topics: c.Kafka.Topics,
 		RegistryURL: c.Registry.URL, RegistryUsername: c.Registry.Username, RegistrySecret: c.Registry.Secret(),
 		AllowUnsigned: c.AllowUnsigned, ArchiveDir: c.Archive,
-		ConnectWait: c.Kafka.ConnectWait, SessionTimeout: c.Kafka.SessionTimeout, Log: a.Log,
-	}
-	if ends {
-		cfg.RetryFor = c.RetryFor
+		ConnectWait: c.Kafka.ConnectWait, SessionTimeout: c.Kafka.SessionTimeout, RetryFor: a.retryFor(ends), Log: a.Log,
 	}
 	if s := c.Kafka.SASL; s != nil {
 		cfg.SASLMechanism, cfg.SASLUsername, cfg.SASLSecret = s.Mechanism, s.Username, s.Secret()
@@ -59,6 +57,23 @@ func (a *App) Consumer(ends bool) (cfg consumer.Config, err error) {
 	return cfg, nil
 }
 
+// reader opens the feed, with any archive. The caller closes it.
+func (a *App) reader(ends bool) (*consumer.Reader, error) {
+	cfg, err := a.Consumer(ends)
+	if err != nil {
+		return nil, err
+	}
+	return consumer.Open(cfg)
+}
+
+// retryFor is how long a verb waits out an outage. Zero is without end.
+func (a *App) retryFor(ends bool) time.Duration {
+	if ends {
+		return a.Config.RetryFor
+	}
+	return 0
+}
+
 // Feed returns the feed's topics, without any archive.
 func (a *App) Feed(ends bool) (*feed.Feed, error) {
 	cfg, err := a.Consumer(ends)
@@ -67,6 +82,14 @@ func (a *App) Feed(ends bool) (*feed.Feed, error) {
 	}
 	cfg.ArchiveDir = ""
 	return feed.Open(feed.Config(cfg))
+}
+
+// feedToWrite is Feed for a writer, whose key is refused before it stands for election.
+func (a *App) feedToWrite(ends bool) (*feed.Feed, error) {
+	if _, err := a.SignKey(); err != nil {
+		return nil, err
+	}
+	return a.Feed(ends)
 }
 
 // SignKey returns nil if none is set.
@@ -91,7 +114,7 @@ func (a *App) Spec(stream string) kafka.Spec {
 // Store returns the checkpoint store. Its topic is created if create is true; if
 // it is not, a missing topic holds no checkpoints.
 func (a *App) Store(ctx context.Context, f *feed.Feed, create bool) (checkpoint.Store, error) {
-	if dir, ok := strings.CutPrefix(a.Config.Checkpoint, "file:"); ok {
+	if dir, ok := a.checkpointDir(); ok {
 		return checkpoint.NewFile(dir), nil
 	}
 	spec := a.Spec(feed.Checkpoints)
@@ -103,6 +126,8 @@ func (a *App) Store(ctx context.Context, f *feed.Feed, create bool) (checkpoint.
 	log := kafka.Log{Client: f.Kafka, Spec: spec}
 	return checkpoint.NewKafka(log, max(1, min(512<<10, topic.MaxBatch()-headroom))), err
 }
+
+func (a *App) checkpointDir() (string, bool) { return strings.CutPrefix(a.Config.Checkpoint, "file:") }
 
 // Journal returns the settings of a stream's writer. Writers that are given the
 // same generation share it if they begin their topics together.

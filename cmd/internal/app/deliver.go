@@ -12,7 +12,6 @@ import (
 
 	"github.com/auditfeed/auditfeed/cmd/internal/deliver"
 	"github.com/auditfeed/auditfeed/cmd/internal/progress"
-	"github.com/auditfeed/auditfeed/consumer"
 	"github.com/auditfeed/auditfeed/consumer/sink"
 	"github.com/auditfeed/auditfeed/internal/feed"
 	"github.com/auditfeed/auditfeed/internal/refusal"
@@ -41,12 +40,8 @@ func (a *App) route(d Delivery, ends bool) (*deliver.Route, error) {
 	if err != nil {
 		return nil, err
 	}
-	cfg, err := a.Consumer(ends)
-	if err != nil {
-		return nil, err
-	}
-	reader, err := consumer.Open(cfg)
-	return &deliver.Route{Reader: reader, Filter: filter, SinkName: name, RetryFor: cfg.RetryFor, Log: a.Log}, err
+	reader, err := a.reader(ends)
+	return &deliver.Route{Reader: reader, Filter: filter, SinkName: name, RetryFor: a.retryFor(ends), Log: a.Log}, err
 }
 
 // withSink gives r its Sink for the length of run.

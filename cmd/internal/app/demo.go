@@ -90,11 +90,7 @@ func (d *Demo) Run(ctx context.Context, w Watcher) (exact bool, err error) {
 }
 
 func (d *Demo) read(ctx context.Context, follow bool) error {
-	cfg, err := d.Consumer(true)
-	if err != nil {
-		return err
-	}
-	r, err := consumer.Open(cfg)
+	r, err := d.reader(true)
 	if err != nil {
 		return err
 	}

@@ -217,7 +217,7 @@ func (x *checkup) recovery(ctx context.Context, streams []string) error {
 		if err != nil {
 			return err
 		}
-		obstacles, err := journal.NewWriter(settings).Inspect(ctx, resetState(stream))
+		obstacles, err := journal.NewWriter(settings).Inspect(ctx, newState(stream))
 		name := "recovery of " + f.Topic(stream)
 		for _, o := range obstacles {
 			x.report.Fails(name, errors.New(o.Cause), `check --feed, --checkpoint and the keys; if they are right, "auditfeed reset" says how the feed can go on`)

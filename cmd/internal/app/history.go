@@ -42,11 +42,7 @@ func (a *App) History(ctx context.Context, q Inquiry) error {
 	if q.Table == nil && (q.From+q.Until+q.At+q.AtEdit != "" || len(f.Actors)+len(f.Columns)+len(f.Rows)+len(f.Where) > 0) {
 		return refusal.Setting(errors.New("filters and --at need an input table"), `give its id or title, which "auditfeed history" lists`)
 	}
-	cfg, err := a.Consumer(true)
-	if err != nil {
-		return err
-	}
-	reader, err := consumer.Open(cfg)
+	reader, err := a.reader(true)
 	if err != nil {
 		return err
 	}

@@ -59,10 +59,7 @@ func (a *App) Publish(ctx context.Context, p Publishing) error {
 	// Whoever prints a saved file wants the prompt back.
 	p.Once = p.Once || p.Stdout && !slices.ContainsFunc(sources, func(s Source) bool { return !s.IsExport() })
 
-	cfg := producer.Config{Once: p.Once, Observer: w, Log: a.Log}
-	if p.Once {
-		cfg.RetryFor = a.Config.RetryFor
-	}
+	cfg := producer.Config{Once: p.Once, RetryFor: a.retryFor(p.Once), Observer: w, Log: a.Log}
 	if cfg.Topics, err = a.topics(sources, p.Moved); err != nil {
 		return err
 	}
@@ -84,10 +81,7 @@ func (a *App) Publish(ctx context.Context, p Publishing) error {
 }
 
 func (a *App) publish(ctx context.Context, cfg producer.Config, sources Sources, p Publishing, w *watcher) error {
-	if _, err := a.SignKey(); err != nil {
-		return err
-	}
-	f, err := a.Feed(cfg.Once)
+	f, err := a.feedToWrite(cfg.Once)
 	if err != nil {
 		return err
 	}

@@ -9,7 +9,6 @@ import (
 	"github.com/auditfeed/auditfeed/internal/feed"
 	"github.com/auditfeed/auditfeed/internal/journal"
 	"github.com/auditfeed/auditfeed/internal/refusal"
-	"github.com/auditfeed/auditfeed/producer"
 )
 
 // Reset prints what stands in the way of each topic's recovery, and what a reset
@@ -32,7 +31,7 @@ func (a *App) Reset(ctx context.Context, consent bool) error {
 			return err
 		}
 		w := journal.NewWriter(settings)
-		obstacles, err := w.Inspect(ctx, resetState(stream))
+		obstacles, err := w.Inspect(ctx, newState(stream))
 		if err != nil {
 			return err
 		}
@@ -58,7 +57,7 @@ func (a *App) Reset(ctx context.Context, consent bool) error {
 			role = config.Alerter
 		}
 		err := a.Lead(ctx, f, role, true, nil, func(ctx context.Context) error {
-			session, err := writers[stream].Reset(ctx, resetState(stream))
+			session, err := writers[stream].Reset(ctx, newState(stream))
 			if err != nil {
 				return err
 			}
@@ -70,11 +69,4 @@ func (a *App) Reset(ctx context.Context, consent bool) error {
 		fmt.Fprintf(a.Stdout, "Reset %s.\n", f.Topic(stream))
 	}
 	return nil
-}
-
-func resetState(stream string) producer.State {
-	if stream == feed.Alerts {
-		return newAlertState()
-	}
-	return NewState(stream)
 }

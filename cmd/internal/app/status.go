@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"log/slog"
-	"strings"
 	"time"
 
 	"github.com/auditfeed/auditfeed/checkpoint"
@@ -133,5 +132,3 @@ func (a *App) storeToRead(f *feed.Feed) checkpoint.Store {
 	}
 	return checkpoint.NewKafka(kafka.Log{Client: f.Kafka, Spec: a.Spec(feed.Checkpoints)}, 1)
 }
-
-func (a *App) checkpointDir() (string, bool) { return strings.CutPrefix(a.Config.Checkpoint, "file:") }

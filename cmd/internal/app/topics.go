@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/auditfeed/auditfeed/consumer/alert"
 	"github.com/auditfeed/auditfeed/internal/feed"
 	"github.com/auditfeed/auditfeed/internal/refusal"
 	"github.com/auditfeed/auditfeed/internal/warehouse"
@@ -15,8 +16,8 @@ import (
 	"github.com/auditfeed/auditfeed/producer/wal"
 )
 
-// NewState returns the empty fold of a stream that the producer writes, or nil.
-func NewState(stream string) producer.State {
+// newState returns the empty fold of an event stream.
+func newState(stream string) producer.State {
 	switch stream {
 	case feed.Edits:
 		return wal.NewState()
@@ -24,6 +25,8 @@ func NewState(stream string) producer.State {
 		return ddl.NewState()
 	case feed.Jobs:
 		return jobs.NewState()
+	case feed.Alerts:
+		return alert.NewState()
 	}
 	return nil
 }
@@ -32,7 +35,7 @@ func NewState(stream string) producer.State {
 func (a *App) topics(sources Sources, moved []string) (topics []producer.Topic, err error) {
 	for _, stream := range []string{feed.Edits, feed.DDL, feed.Jobs} {
 		start := func() (state producer.State, inputs []producer.Input, err error) {
-			state = NewState(stream)
+			state = newState(stream)
 			for _, s := range sources {
 				found, every, err := a.readers(s, state)
 				if err != nil {
