@@ -4,6 +4,7 @@ import (
 	"encoding/csv"
 	"encoding/json"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -104,4 +105,48 @@ func TestHistoryAnswersFromAPublishedFeed(t *testing.T) {
 	trimmed := ask(0, edits[0].DSID)
 	contains(t, trimmed.Stderr, "trimmed by retention")
 	contains(t, trimmed.Stdout, "edits that the feed lacks: those before #", "#80")
+}
+
+func TestHistoryReadsAnArchiveTogetherWithTrimmedTopics(t *testing.T) {
+	s, dir := newSite(t, ""), filepath.Join(t.TempDir(), "archive")
+	publish := func() {
+		s.wh.Write(100)
+		cli.Run(t, 0, s.args("run", "--once")...)
+	}
+	publish()
+	dsID := s.wh.Edits()[0].DSID
+	ask := func(flags ...string) cli.Result {
+		t.Helper()
+		return cli.Run(t, 0, s.args("history", append(flags, dsID, "--json")...)...)
+	}
+	archived := ask().Stdout
+	cli.Run(t, 0, s.args("forward", "--format", "archive", "--to", "file:"+dir, "--once")...)
+	ends, err := broker.Admin(t).ListEndOffsets(t.Context(), s.feed+".edits", s.feed+".ddl")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for !slices.ContainsFunc(s.wh.Edits()[100:], func(e sigma.Edit) bool { return e.DSID == dsID }) {
+		publish() // until the table has an edit that only the topic holds
+	}
+	whole, list := ask().Stdout, cli.Run(t, 0, s.args("history", "--json")...).Stdout
+	for topic, partitions := range ends {
+		for p, end := range partitions {
+			broker.Trim(t, topic, int(p), end.Offset)
+		}
+	}
+
+	topics := ask()
+	if contains(t, topics.Stderr, "trimmed by retention", "--archive"); topics.Stdout == whole || archived == whole {
+		t.Fatal("the topics or the archive hold all history by themselves")
+	}
+	if both := ask("--archive", dir); both.Stdout != whole || both.Stderr != "" {
+		t.Errorf("the archive and the topics give %q and\n%s\nwant\n%s", both.Stderr, both.Stdout, whole)
+	}
+	if got := cli.Run(t, 0, s.args("history", "--json", "--archive", dir)...).Stdout; got != list {
+		t.Errorf("the list is\n%s\nwant\n%s", got, list)
+	}
+	if alone := cli.Run(t, 0, "history", dsID, "--json", "--feed", s.feed, "--archive", dir).Stdout; alone != archived {
+		t.Errorf("the archive alone gives\n%s\nwant\n%s", alone, archived)
+	}
+	contains(t, cli.Run(t, 2, s.args("history", dsID, "--archive", dir+".typo")...).Stderr, "--archive")
 }
