@@ -26,6 +26,7 @@ off built-in ones by name. --print-rules shows them, in the form that a file tak
   auditfeed alert --brokers localhost:9092 --rules rules.yaml --dry-run --backfill`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			o.Serve = cmd.Flags().Changed("http")
 			switch {
 			case printRules:
 				_, err := fmt.Fprint(a.Stdout, alert.Builtin())

@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"syscall"
 	"testing"
 	"time"
 
@@ -107,4 +108,28 @@ rules:
 			t.Error(err)
 		}
 	}
+}
+
+func TestAlertServesProbesAndMetrics(t *testing.T) {
+	s := newSite(t, "")
+	s.wh.Write(20)
+	cli.Run(t, 0, s.args("run", "--once")...)
+	alert := s.args("alert", "--rules", cli.File(t, "rules.yaml", "builtin: false\nrules: [{name: each, when: edit != null, backfill: true}]"))
+	await := func(p *statusProcess, metric, value string) {
+		t.Helper()
+		p.await(t, "/metrics", fmt.Sprintf("\nauditfeed_alert_%s{feed=%q} %s", metric, s.feed, value))
+	}
+	first := statusStart(t, alert...)
+	first.await(t, "/readyz", "alerter")
+	await(first, "elected", "1\n")
+	await(first, "raised_total", "20\n")
+
+	second := statusStart(t, alert...)
+	second.await(t, "/readyz", "standby")
+	await(second, "elected", "0\n")
+	await(second, "last_read_timestamp_seconds", "0\n")
+	first.Signal(syscall.SIGTERM)
+	second.await(t, "/readyz", "alerter")
+	await(second, "last_read_timestamp_seconds", "1.")
+	await(second, "raised_total", "0\n")
 }

@@ -8,9 +8,8 @@ import (
 
 func forwardCommand(a *app.App) *cobra.Command {
 	var (
-		d            app.Delivery
-		group, start string
-		once         bool
+		d app.Delivery
+		f app.Forwarding
 	)
 	cmd := &cobra.Command{
 		Use:   "forward --to SINK",
@@ -25,8 +24,9 @@ that the sink rejects goes to the dead-letter topic with the reason, and the res
   auditfeed forward --format archive --to file:/srv/audit`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			err := a.Forward(cmd.Context(), d, group, start, once)
-			if once {
+			f.Serve = cmd.Flags().Changed("http")
+			err := a.Forward(cmd.Context(), d, f)
+			if f.Once {
 				return err
 			}
 			return untilStopped(cmd.Context(), err)
@@ -34,9 +34,9 @@ that the sink rejects goes to the dead-letter topic with the reason, and the res
 	}
 	cmd.Flags().StringVar(&d.To, "to", "", sinkUsage)
 	cmd.Flags().StringVar(&d.Format, "format", "", formatUsage()+", archive (default: the one that suits the sink)")
-	cmd.Flags().StringVar(&group, "group", "", "the consumer group's `NAME` (default: one for this sink, format and filters)")
-	cmd.Flags().StringVar(&start, "start", "earliest", "`WHERE` a new group begins: earliest, latest, or a TIME of publishing")
-	cmd.Flags().BoolVar(&once, "once", false, "catch up, then exit")
+	cmd.Flags().StringVar(&f.Group, "group", "", "the consumer group's `NAME` (default: one for this sink, format and filters)")
+	cmd.Flags().StringVar(&f.Start, "start", "earliest", "`WHERE` a new group begins: earliest, latest, or a TIME of publishing")
+	cmd.Flags().BoolVar(&f.Once, "once", false, "catch up, then exit")
 	addFilterFlags(cmd, &d)
 	_ = cmd.MarkFlagRequired("to") // it fails only for a flag that does not exist
 	return cmd

@@ -4,11 +4,13 @@ import (
 	"database/sql"
 	"encoding/json"
 	"fmt"
+	"net/http"
 	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -141,6 +143,49 @@ func TestForwardSetsAsideTheOneEventThatHECRefuses(t *testing.T) {
 	}
 	replaySame(t, cli.Events(t, string(letters[0].Value)), written[74:75])
 	contains(t, fmt.Sprintf("%s", letters[0].Headers), "auditfeed.offset 74", "auditfeed.sink splunk-127.0.0.1", "auditfeed.reason ")
+}
+
+func TestForwardServesProbesAndMetrics(t *testing.T) {
+	f := sealed.New(t)
+	partition := f.Create("edits", 1)[0]
+	splunk := &hec.StandIn{Token: "t0ken", Refuse: partition.Write(10)[4].EventID}
+	var down atomic.Bool
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if down.Load() {
+			w.WriteHeader(http.StatusServiceUnavailable)
+			return
+		}
+		splunk.ServeHTTP(w, r)
+	}))
+	defer server.Close()
+	forward := forwardArgs(t, f, "forward", "--group", f.Name+".siem", "--to", "splunk+"+server.URL+"?token=t0ken")
+	p := statusStart(t, forward...)
+	await := func(metric, value string) {
+		t.Helper()
+		p.await(t, "/metrics", fmt.Sprintf("\nauditfeed_forward_%s{feed=%q,group=%q} %s", metric, f.Name, f.Name+".siem", value))
+	}
+	p.await(t, "/readyz", "forwarder")
+	await("events_total", "9\n")
+	await("dead_letters_total", "1\n")
+	await("last_batch_timestamp_seconds", "1.")
+
+	down.Store(true)
+	partition.Write(5)
+	await("sink_healthy", "0\n")
+	p.await(t, "/healthz", "ok")
+	down.Store(false)
+	await("events_total", "14\n")
+	await("sink_healthy", "1\n")
+
+	// A rolling update needs this of a member that is left with no partition.
+	spare := statusStart(t, forward...)
+	spare.await(t, "/readyz", "forwarder")
+
+	taken := strings.TrimPrefix(p.url, "http://")
+	once := forwardArgs(t, f, "forward", "--once", "--to", "-")
+	contains(t, cli.Run(t, 2, append(once, "--http", taken)...).Stderr, "--http", "free address")
+	// The address in a file is the publisher's.
+	cli.Run(t, 0, append(once, "--config", cli.File(t, "shared.yaml", "http: "+taken))...)
 }
 
 func TestForwardReplayAndTailRefuseBadUsage(t *testing.T) {

@@ -1,4 +1,4 @@
-# Alert rules for the processes of "auditfeed run". docs/operations.md describes them.
+# Alert rules for the processes of "auditfeed run", "forward" and "alert". docs/operations.md describes them.
 groups:
   - name: auditfeed
     rules:
@@ -60,3 +60,40 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Feed {{ $labels.feed }} has published a {{ $labels.type }} notice.
+
+      - alert: AuditfeedNotForwarding
+        # Heartbeats move the time on. Raise the 900 s if they come less often than every five minutes.
+        # The second half remembers a group whose processes have all gone.
+        expr: >-
+          time() - max by (feed, group) (auditfeed_forward_last_batch_timestamp_seconds) > 900
+          or (max by (feed, group) (max_over_time(auditfeed_forward_build_info[1d])) unless max by (feed, group) (auditfeed_forward_build_info))
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: Group {{ $labels.group }} is not forwarding feed {{ $labels.feed }}.
+
+      - alert: AuditfeedSinkUnhealthy
+        expr: min by (feed, group) (auditfeed_forward_sink_healthy) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Group {{ $labels.group }} cannot write to its sink.
+
+      - alert: AuditfeedDeadLetters
+        expr: >-
+          sum by (feed, group) (
+            increase(auditfeed_forward_dead_letters_total[30m]) > 0
+            or (auditfeed_forward_dead_letters_total > 0 unless auditfeed_forward_dead_letters_total offset 30m)
+          )
+        labels: {severity: warning}
+        annotations:
+          summary: The sink of group {{ $labels.group }} has rejected an event.
+
+      - alert: AuditfeedNotAlerting
+        expr: >-
+          time() - max by (feed) (auditfeed_alert_last_read_timestamp_seconds) > 60
+          or (max by (feed) (max_over_time(auditfeed_alert_build_info[1d])) unless max by (feed) (auditfeed_alert_build_info))
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No alerter is reading feed {{ $labels.feed }}.

@@ -92,3 +92,50 @@ tests:
           - exp_labels: {severity: warning, feed: f, type: gap}
             exp_annotations: {summary: Feed f has published a gap notice.}
       - {alertname: AuditfeedAuditTrailDamaged, eval_time: 80m}
+
+  - name: one forwarder is well, one has a failing sink, and one is gone
+    interval: 1m
+    input_series:
+      - {series: 'auditfeed_forward_build_info{feed="f",group="well"}', values: 1+0x40}
+      - {series: 'auditfeed_forward_last_batch_timestamp_seconds{feed="f",group="well"}', values: 0+60x40}
+      - {series: 'auditfeed_forward_sink_healthy{feed="f",group="well"}', values: 1+0x40}
+      - {series: 'auditfeed_forward_dead_letters_total{feed="f",group="well"}', values: 0+0x40}
+      - {series: 'auditfeed_forward_build_info{feed="f",group="failing"}', values: 1+0x40}
+      - {series: 'auditfeed_forward_last_batch_timestamp_seconds{feed="f",group="failing"}', values: 0+60x5 300+0x34}
+      - {series: 'auditfeed_forward_sink_healthy{feed="f",group="failing"}', values: 1+0x5 0+0x34}
+      - {series: 'auditfeed_forward_dead_letters_total{feed="f",group="failing"}', values: 0+0x3 1+0x36}
+      - {series: 'auditfeed_forward_build_info{feed="f",group="gone"}', values: 1+0x2 stale}
+    alert_rule_test:
+      - alertname: AuditfeedNotForwarding
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {severity: critical, feed: f, group: failing}
+            exp_annotations: {summary: Group failing is not forwarding feed f.}
+          - exp_labels: {severity: critical, feed: f, group: gone}
+            exp_annotations: {summary: Group gone is not forwarding feed f.}
+      - alertname: AuditfeedSinkUnhealthy
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, feed: f, group: failing}
+            exp_annotations: {summary: Group failing cannot write to its sink.}
+      - alertname: AuditfeedDeadLetters
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, feed: f, group: failing}
+            exp_annotations: {summary: The sink of group failing has rejected an event.}
+
+  - name: one feed's alerter has a standby, one's is stuck, and one's is gone
+    interval: 1m
+    input_series:
+      - {series: 'auditfeed_alert_last_read_timestamp_seconds{feed="well",instance="a"}', values: 0+60x20}
+      - {series: 'auditfeed_alert_last_read_timestamp_seconds{feed="well",instance="b"}', values: 0+0x20}
+      - {series: 'auditfeed_alert_last_read_timestamp_seconds{feed="stuck"}', values: 0+60x5 300+0x14}
+      - {series: 'auditfeed_alert_build_info{feed="gone"}', values: 1+0x2 stale}
+    alert_rule_test:
+      - alertname: AuditfeedNotAlerting
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: critical, feed: stuck}
+            exp_annotations: {summary: No alerter is reading feed stuck.}
+          - exp_labels: {severity: critical, feed: gone}
+            exp_annotations: {summary: No alerter is reading feed gone.}

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/auditfeed/auditfeed/cmd/internal/config"
+	"github.com/auditfeed/auditfeed/cmd/internal/status"
+	"github.com/auditfeed/auditfeed/consumer"
 	"github.com/auditfeed/auditfeed/consumer/alert"
 	"github.com/auditfeed/auditfeed/internal/feed"
 	"github.com/auditfeed/auditfeed/internal/journal"
@@ -23,6 +25,8 @@ type Alerting struct {
 	DryRun bool
 	// Backfill and JSON are for a DryRun.
 	Backfill, JSON bool
+	// Serve serves the probes and metrics, except in a DryRun.
+	Serve bool
 }
 
 // Alert evaluates rules until ctx ends, or until it has caught up.
@@ -47,7 +51,14 @@ func (a *App) Alert(ctx context.Context, o Alerting) error {
 		return err
 	}
 	defer f.Close()
-	return a.Lead(ctx, f, config.Alerter, cfg.Once, nil, func(ctx context.Context) error {
+	monitor := status.NewAlertMonitor(a.Config.Feed, a.Version)
+	stop, err := a.serveReader(ctx, monitor, o.Serve)
+	if err != nil {
+		return err
+	}
+	defer stop()
+	cfg.Reader = watchedReader{reader, monitor}
+	return a.Lead(ctx, f, config.Alerter, cfg.Once, monitor.Role, func(ctx context.Context) error {
 		// A new writer for each term: only a newly elected one may take the topic.
 		var writer *journal.Writer
 		cfg.Open = func(ctx context.Context, state *alert.State) (alert.Journal, error) {
@@ -62,7 +73,11 @@ func (a *App) Alert(ctx context.Context, o Alerting) error {
 				}
 				writer = journal.NewWriter(settings)
 			}
-			return writer.Open(ctx, state)
+			session, err := writer.Open(ctx, state)
+			if err != nil {
+				return nil, err
+			}
+			return watchedJournal{session, monitor}, nil
 		}
 		report, err := alert.Run(ctx, cfg)
 		if err == nil && cfg.Once {
@@ -70,6 +85,36 @@ func (a *App) Alert(ctx context.Context, o Alerting) error {
 		}
 		return err
 	})
+}
+
+type watchedReader struct {
+	alert.Reader
+	monitor *status.AlertMonitor
+}
+
+// Read counts each batch as a sign of life too, since one read of a long history can take hours.
+func (w watchedReader) Read(ctx context.Context, opts consumer.Options, handle consumer.Handler) error {
+	err := w.Reader.Read(ctx, opts, func(ctx context.Context, b *consumer.Batch) error {
+		w.monitor.Read()
+		return handle(ctx, b)
+	})
+	if err == nil {
+		w.monitor.Read()
+	}
+	return err
+}
+
+type watchedJournal struct {
+	alert.Journal
+	monitor *status.AlertMonitor
+}
+
+func (w watchedJournal) Append(ctx context.Context, e *schemas.Event) error {
+	err := w.Journal.Append(ctx, e)
+	if err == nil {
+		w.monitor.Raised()
+	}
+	return err
 }
 
 // rehearse runs the rules into stdout.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/auditfeed/auditfeed/cmd/internal/deliver"
 	"github.com/auditfeed/auditfeed/cmd/internal/progress"
+	"github.com/auditfeed/auditfeed/cmd/internal/status"
 	"github.com/auditfeed/auditfeed/consumer/sink"
 	"github.com/auditfeed/auditfeed/internal/feed"
 	"github.com/auditfeed/auditfeed/internal/refusal"
@@ -120,9 +121,18 @@ func (a *App) Replay(ctx context.Context, d Delivery, offsets []string, resume s
 	return err
 }
 
-// Forward delivers as a member of a group, until ctx ends or, with once, the
-// group has caught up. An empty group is the sink's own.
-func (a *App) Forward(ctx context.Context, d Delivery, group, start string, once bool) error {
+// Forwarding is how one process forwards, as the flags spell it.
+type Forwarding struct {
+	// Group is empty for the sink's own.
+	Group, Start string
+	// Once returns when the group has caught up.
+	Once bool
+	// Serve serves the probes and metrics.
+	Serve bool
+}
+
+// Forward delivers as a member of a group, until ctx ends or the group has caught up.
+func (a *App) Forward(ctx context.Context, d Delivery, o Forwarding) error {
 	if d.To == "" {
 		return refusal.Setting(errors.New("--to is empty"), "give a sink's URL, or - for standard output")
 	}
@@ -132,16 +142,23 @@ func (a *App) Forward(ctx context.Context, d Delivery, group, start string, once
 	if d.Format == archiveFormat {
 		a.Config.Archive = "" // a file shared with the readers names the one that is being written
 	}
-	r, err := a.route(d, once)
+	r, err := a.route(d, o.Once)
 	if err != nil {
 		return err
 	}
 	defer r.Reader.Close()
-	f := deliver.Forwarding{Group: cmp.Or(group, deliver.Group(a.Config.Feed, r.SinkName, d.Format, r.Filter)), Once: once}
-	if f.Start, err = deliver.ParseStart(start, time.Now()); err != nil {
+	f := deliver.Forwarding{Group: cmp.Or(o.Group, deliver.Group(a.Config.Feed, r.SinkName, d.Format, r.Filter)), Once: o.Once}
+	if f.Start, err = deliver.ParseStart(o.Start, time.Now()); err != nil {
 		return err
 	}
-	if once {
+	monitor := status.NewForwardMonitor(a.Config.Feed, a.Version, f.Group)
+	stop, err := a.serveReader(ctx, monitor, o.Serve)
+	if err != nil {
+		return err
+	}
+	defer stop()
+	r.Observer = monitor
+	if o.Once {
 		meter := a.meter("forward", r)
 		defer meter.Stop()
 		f.Meter = meter

@@ -41,6 +41,25 @@ func (a *App) Serve(ctx context.Context) (*Served, error) {
 	return &Served{Watcher: m, URL: server.URL, Close: func() { server.Close(); closeTail() }}, nil
 }
 
+// A readerMonitor is a forwarder's or an alerter's.
+type readerMonitor interface {
+	Serve(ctx context.Context, addr string, token secret.Ref, log *slog.Logger) (*status.Server, error)
+}
+
+// serveReader serves m if --http was asked for. The file's http.addr is not enough:
+// a file that is shared with the publisher names the publisher's address.
+func (a *App) serveReader(ctx context.Context, m readerMonitor, askedForHTTP bool) (stop func(), err error) {
+	if !askedForHTTP || a.Config.HTTP.Addr == "" {
+		return func() {}, nil
+	}
+	server, err := m.Serve(ctx, a.Config.HTTP.Addr, a.httpToken(), a.Log)
+	if err != nil {
+		return nil, err
+	}
+	a.Log.Info("serving metrics and probes", "url", server.URL+"metrics")
+	return server.Close, nil
+}
+
 // Status prints the report of the process at --http, or else one from the topics.
 // An address that was not asked for, but comes from a file that is shared with the
 // publisher, need not answer.

@@ -88,7 +88,7 @@ func NewFlags(set *pflag.FlagSet) *Flags {
 			c.GapWait = &d
 			return err
 		})},
-		{name: "http", kind: "ADDR", usage: "where to serve metrics, probes and the status page", apply: text(func(c *Config) *string { return &c.HTTP.Addr })},
+		{name: "http", kind: "ADDR", usage: "where run, forward and alert serve metrics and probes, and run its status page", apply: text(func(c *Config) *string { return &c.HTTP.Addr })},
 		{name: "date-order", kind: "ORDER", usage: "in an export, whether 03/04/26 is dmy, mdy or ymd", apply: exports(func(e *Export, v string) error { e.DateOrder = v; return nil })},
 		{name: "time-zone", kind: "NAME", usage: "in an export, the zone of times that have none (default UTC)", apply: exports(func(e *Export, v string) error { e.TimeZone = v; return nil })},
 		{name: "encoding", kind: "NAME", usage: "an export's encoding, if it is neither Unicode nor Windows-1252", apply: exports(func(e *Export, v string) error { e.Encoding = v; return nil })},

@@ -25,9 +25,34 @@ type Route struct {
 	// RetryFor is how long the sink may be unwell. Zero is without end.
 	RetryFor time.Duration
 	Log      *slog.Logger
+	// Observer may be nil.
+	Observer Observer
 
 	// Delivered counts the events that the sink took, and Rejected the others.
 	Delivered, Rejected int
+}
+
+// An Observer is told what a Route's probes and metrics show.
+type Observer interface {
+	// Joined is called whenever a forwarder is given its share of the partitions.
+	Joined()
+	// Wrote is called after each attempt to write to the sink.
+	Wrote(err error)
+	// Handled is called once a batch is dealt with, even if none of it passed the filter.
+	Handled(delivered, rejected int)
+}
+
+func (r *Route) wrote(err error) {
+	if r.Observer != nil {
+		r.Observer.Wrote(err)
+	}
+}
+
+func (r *Route) handled(delivered, rejected int) {
+	r.Delivered, r.Rejected = r.Delivered+delivered, r.Rejected+rejected
+	if r.Observer != nil {
+		r.Observer.Handled(delivered, rejected)
+	}
 }
 
 // A Rejected event is one that the sink will never take.
@@ -72,6 +97,7 @@ var problemMessages = map[string]string{
 // rejected and given to keep, which may be nil.
 func (r *Route) send(ctx context.Context, b *consumer.Batch, keep setAside) error {
 	if len(b.Events) == 0 {
+		r.handled(0, 0)
 		return nil
 	}
 	lingering, cancel := linger(ctx)
@@ -80,6 +106,7 @@ func (r *Route) send(ctx context.Context, b *consumer.Batch, keep setAside) erro
 	var rejections []sink.Rejection
 	err := patience.Do(ctx, "write to "+r.SinkName, func() (err error) {
 		rejections, err = r.Sink.Write(lingering, b.Events)
+		r.wrote(err)
 		return err
 	})
 	if err != nil {
@@ -99,7 +126,7 @@ func (r *Route) send(ctx context.Context, b *consumer.Batch, keep setAside) erro
 			return err
 		}
 	}
-	r.Delivered, r.Rejected = r.Delivered+len(b.Events)-len(rejections), r.Rejected+len(rejections)
+	r.handled(len(b.Events)-len(rejections), len(rejections))
 	return nil
 }
 

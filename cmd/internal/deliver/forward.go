@@ -29,8 +29,8 @@ func (r *Route) Archive(ctx context.Context, f Forwarding, keep consumer.Handler
 		lingering, cancel := linger(ctx)
 		defer cancel()
 		err := keep(lingering, b)
-		if err == nil {
-			r.Delivered += len(b.Events)
+		if r.wrote(err); err == nil {
+			r.handled(len(b.Events), 0)
 		}
 		return err
 	})
@@ -42,6 +42,9 @@ func (r *Route) share(ctx context.Context, f Forwarding, opts consumer.Options, 
 	opts.OnStart = func(from, end []consumer.Position) {
 		r.Log.Info("forwarding", "sink", r.SinkName, "group", f.Group, "partitions", len(from))
 		travelled.start(from, end)
+		if r.Observer != nil {
+			r.Observer.Joined()
+		}
 	}
 	f.Start.apply(&opts)
 	return r.Reader.Read(ctx, opts, func(ctx context.Context, b *consumer.Batch) error {

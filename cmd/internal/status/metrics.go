@@ -1,12 +1,10 @@
 package status
 
 import (
-	"net/http"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
-	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/auditfeed/auditfeed/schemas"
 )
@@ -19,12 +17,19 @@ type metrics struct {
 	healthy, polled, lagEdits, lagSeconds, delay *prometheus.Desc
 }
 
-func (m *Monitor) metricsHandler() http.Handler {
+// newRegistry has the metrics of the Go runtime and of the process.
+func newRegistry() *prometheus.Registry {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	return registry
+}
+
+func (m *Monitor) registry() *prometheus.Registry {
 	desc := func(name, help string, labels ...string) *prometheus.Desc {
 		return prometheus.NewDesc("auditfeed_"+name, help, labels, prometheus.Labels{"feed": m.opts.Feed})
 	}
-	registry := prometheus.NewRegistry()
-	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), &metrics{
+	registry := newRegistry()
+	registry.MustRegister(&metrics{
 		Monitor:    m,
 		build:      desc("build_info", "Always 1.", "version"),
 		role:       desc("role", "1 for the role that this process has, and 0 for the others.", "role"),
@@ -37,7 +42,7 @@ func (m *Monitor) metricsHandler() http.Handler {
 		lagSeconds: desc("lag_seconds", "The longest that an input table has had edits waiting.", "source"),
 		delay:      desc("edit_delay_seconds", "From the time of the latest live edit to its publication.", "source"),
 	})
-	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
+	return registry
 }
 
 func (x *metrics) Describe(out chan<- *prometheus.Desc) {

@@ -44,9 +44,11 @@ func notice(id, key, noticeType, detail string, at time.Time) *schemas.Event {
 	return &schemas.Event{Kind: schemas.KindNotice, EventID: id, EventKey: key, PublishedAt: at, Notice: &schemas.Notice{NoticeType: noticeType, Detail: detail}}
 }
 
-func (r *rig) get(path string) string {
+func (r *rig) get(path string) string { return get(r.Handler(Access{Loopback: true}), path) }
+
+func get(h http.Handler, path string) string {
 	w := httptest.NewRecorder()
-	r.Handler(Access{Loopback: true}).ServeHTTP(w, httptest.NewRequest(http.MethodGet, "http://localhost"+path, nil))
+	h.ServeHTTP(w, httptest.NewRequest(http.MethodGet, "http://localhost"+path, nil))
 	return w.Body.String()
 }
 
@@ -191,8 +193,18 @@ func TestFetchSendsTheToken(t *testing.T) {
 	contains(t, fmt.Sprint(err), "401", "http.token")
 }
 
+// everyScrape returns the metrics of a publisher, a forwarder and an alerter.
+func everyScrape() []string {
+	a := Access{Loopback: true}
+	return []string{
+		newRig().get("/metrics"),
+		get(NewForwardMonitor("f", "v", "g").handler(a), "/metrics"),
+		get(NewAlertMonitor("f", "v").handler(a), "/metrics"),
+	}
+}
+
 func TestEveryMetricInTheRulesAndTheDocsExists(t *testing.T) {
-	metrics := newRig().get("/metrics")
+	metrics := strings.Join(everyScrape(), "")
 	for _, file := range []string{"deploy/prometheus/rules.yml", "deploy/prometheus/rules_test.yml", "docs/operations.md"} {
 		text, err := os.ReadFile(filepath.Join(testenv.Root(), file))
 		names := regexp.MustCompile(`auditfeed_\w+`).FindAllString(string(text), -1)
@@ -207,12 +219,17 @@ func TestEveryMetricInTheRulesAndTheDocsExists(t *testing.T) {
 
 func TestPromtoolPassesTheRulesAndTheMetrics(t *testing.T) {
 	promtool := filepath.Join(testenv.Need(t, "prometheus"), "promtool")
-	for _, args := range []string{"check rules rules.yml", "test rules rules_test.yml", "check metrics"} {
+	run := func(args, input string) {
 		cmd := exec.Command(promtool, strings.Fields(args)...)
-		cmd.Dir, cmd.Stdin = filepath.Join(testenv.Root(), "deploy", "prometheus"), strings.NewReader(newRig().get("/metrics"))
+		cmd.Dir, cmd.Stdin = filepath.Join(testenv.Root(), "deploy", "prometheus"), strings.NewReader(input)
 		if out, err := cmd.CombinedOutput(); err != nil {
 			t.Errorf("promtool %s: %v\n%s", args, err, out)
 		}
+	}
+	run("check rules rules.yml", "")
+	run("test rules rules_test.yml", "")
+	for _, metrics := range everyScrape() {
+		run("check metrics", metrics)
 	}
 }
 

@@ -11,7 +11,9 @@ import (
 const (
 	Starting  = "starting"
 	Publisher = "publisher"
+	Alerter   = "alerter"
 	Standby   = "standby"
+	Forwarder = "forwarder"
 )
 
 // The states of a feed.

@@ -17,6 +17,9 @@ import (
 	"sync"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
 	"github.com/auditfeed/auditfeed/internal/refusal"
 	"github.com/auditfeed/auditfeed/internal/secret"
 )
@@ -36,18 +39,24 @@ const (
 	tokenFix   = "set http.token or http.token_file in the --config file"
 )
 
-// Handler serves the probes, the metrics, the page and its data.
-func (m *Monitor) Handler(a Access) http.Handler {
+// probes serves what every long-running verb does: the probes and the metrics.
+func (a Access) probes(currentRole func() string, metrics prometheus.Gatherer) *http.ServeMux {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
-		role := m.currentRole()
+		role := currentRole()
 		if role == Starting {
 			w.WriteHeader(http.StatusServiceUnavailable)
 		}
 		fmt.Fprintln(w, role)
 	})
-	mux.Handle("GET /metrics", a.guard(m.metricsHandler().ServeHTTP, false))
+	mux.Handle("GET /metrics", a.guard(promhttp.HandlerFor(metrics, promhttp.HandlerOpts{}).ServeHTTP, false))
+	return mux
+}
+
+// Handler serves the probes, the metrics, the page and its data.
+func (m *Monitor) Handler(a Access) http.Handler {
+	mux := a.probes(m.currentRole, m.registry())
 	mux.Handle("GET /{$}", a.guard(func(w http.ResponseWriter, r *http.Request) { servePage(w, m.Report(r.Context())) }, true))
 	mux.Handle("GET "+reportPath, a.guard(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
@@ -56,13 +65,18 @@ func (m *Monitor) Handler(a Access) http.Handler {
 	for _, name := range []string{"page.css", "page.js", "icon.svg"} {
 		mux.Handle("GET /"+name, a.guard(func(w http.ResponseWriter, r *http.Request) { http.ServeFileFS(w, r, pageFiles, "page/"+name) }, true))
 	}
+	return hardened(mux)
+}
+
+// hardened adds the headers that confine a browser.
+func hardened(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		h := w.Header()
 		h.Set("Content-Security-Policy", policy)
 		h.Set("X-Content-Type-Options", "nosniff")
 		h.Set("Referrer-Policy", "no-referrer")
 		h.Set("Cache-Control", "no-store")
-		mux.ServeHTTP(w, r)
+		next.ServeHTTP(w, r)
 	})
 }
 
@@ -100,9 +114,9 @@ func isLocalName(hostPort string) bool {
 	return strings.EqualFold(host, "localhost") || err == nil && ip.IsLoopback()
 }
 
-// Server serves a Monitor until it is closed.
+// Server serves a monitor until it is closed.
 type Server struct {
-	// URL is the page's.
+	// URL is the root's, where a publisher has its page.
 	URL string
 
 	http *http.Server
@@ -112,6 +126,21 @@ type Server struct {
 
 // Serve listens on addr, and keeps the monitor's Tail fresh.
 func (m *Monitor) Serve(ctx context.Context, addr string, token secret.Ref, log *slog.Logger) (*Server, error) {
+	s, err := serve(ctx, addr, token, log, func(a Access) http.Handler {
+		if !a.Loopback && token.IsZero() {
+			log.Warn("only the probes and metrics are served: off loopback the status page needs a token", "fix", tokenFix)
+		}
+		return m.Handler(a)
+	})
+	if err == nil && m.opts.Tail != nil {
+		// The page goes on answering while the producer winds down.
+		ctx, s.stop = context.WithCancel(context.WithoutCancel(ctx))
+		s.wg.Go(func() { m.opts.Tail.Keep(ctx) })
+	}
+	return s, err
+}
+
+func serve(ctx context.Context, addr string, token secret.Ref, log *slog.Logger, handler func(Access) http.Handler) (*Server, error) {
 	if text, err := token.Read(); err != nil {
 		return nil, fmt.Errorf("http.token_file: %w", err)
 	} else if text == "" && !token.IsZero() {
@@ -122,23 +151,15 @@ func (m *Monitor) Serve(ctx context.Context, addr string, token secret.Ref, log 
 		return nil, refusal.Setting(fmt.Errorf("serve --http: %w", err), "give a free address of this machine, as in 127.0.0.1:9464")
 	}
 	access := Access{Loopback: l.Addr().(*net.TCPAddr).IP.IsLoopback(), Token: token}
-	if !access.Loopback && token.IsZero() {
-		log.Warn("only the probes and metrics are served: off loopback the status page needs a token", "fix", tokenFix)
-	}
-	s := &Server{URL: baseURL(l.Addr().String()) + "/", http: &http.Server{
-		Handler: m.Handler(access), ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelDebug),
+	s := &Server{URL: baseURL(l.Addr().String()) + "/", stop: func() {}, http: &http.Server{
+		Handler: handler(access), ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelDebug),
 		ReadTimeout: 10 * time.Second, WriteTimeout: 30 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10,
 	}}
-	// The probes go on answering while the producer winds down.
-	ctx, s.stop = context.WithCancel(context.WithoutCancel(ctx))
 	s.wg.Go(func() {
 		if err := s.http.Serve(l); !errors.Is(err, http.ErrServerClosed) {
 			log.Error("the status server has stopped", "error", err)
 		}
 	})
-	if m.opts.Tail != nil {
-		s.wg.Go(func() { m.opts.Tail.Keep(ctx) })
-	}
 	return s, nil
 }
 
