@@ -133,3 +133,17 @@ func TestAlertServesProbesAndMetrics(t *testing.T) {
 	await(second, "last_read_timestamp_seconds", "1.")
 	await(second, "raised_total", "0\n")
 }
+
+func TestAlertWithoutAKeyLeavesASignedFeedAlone(t *testing.T) {
+	s, key := newSite(t, ""), signKey(t)
+	s.wh.Write(20)
+	contains(t, cli.Run(t, 2, s.args("alert", "--public-key", key+".pub")...).Stderr, "is signed", "--sign-key")
+	cli.Run(t, 0, s.args("run", "--once", "--sign-key", key)...)
+	contains(t, cli.Run(t, 2, s.args("alert", "--once")...).Stderr, "is signed", "--sign-key")
+	contains(t, cli.Run(t, 1, s.args("doctor", "--role", "alerter")...).Stdout, "unsigned alerts")
+	cli.Run(t, 0, s.args("alert", "--dry-run")...)
+
+	own := signKey(t)
+	cli.Run(t, 0, s.args("alert", "--once", "--sign-key", own)...)
+	cli.Run(t, 0, s.args("verify", "--public-key", key+".pub", "--public-key", own+".pub")...)
+}

@@ -51,6 +51,9 @@ func (a *App) Alert(ctx context.Context, o Alerting) error {
 		return err
 	}
 	defer f.Close()
+	if err := a.refuseUnsignedAlerts(ctx, f); err != nil {
+		return err
+	}
 	monitor := status.NewAlertMonitor(a.Config.Feed, a.Version)
 	stop, err := a.serveReader(ctx, monitor, o.Serve)
 	if err != nil {
@@ -85,6 +88,31 @@ func (a *App) Alert(ctx context.Context, o Alerting) error {
 		}
 		return err
 	})
+}
+
+// refuseUnsignedAlerts keeps an alerter that has no key from beginning the alerts
+// topic of a signed feed. Every reader with a public key would stop at that topic
+// from then on. The writer refuses only a topic that is itself signed.
+func (a *App) refuseUnsignedAlerts(ctx context.Context, f *feed.Feed) error {
+	if a.Config.SignKey != "" {
+		return nil
+	}
+	refused := refusal.Setting(fmt.Errorf("feed %s is signed, and its readers would stop at unsigned alerts", f.Name()),
+		"give --sign-key: the publisher's, or another whose public key the readers have")
+	if len(f.PublicKeys) > 0 {
+		return refused
+	}
+	store := a.storeToRead(f)
+	for _, stream := range []string{feed.Edits, feed.DDL, feed.Jobs} {
+		data, err := store.Load(ctx, f.Stream(stream))
+		if err != nil {
+			return err
+		}
+		if c, damaged := journal.ParseCheckpoint(data, nil); damaged == nil && c.KeyID != "" {
+			return refused
+		}
+	}
+	return nil
 }
 
 type watchedReader struct {

@@ -211,6 +211,9 @@ func (x *checkup) recovery(ctx context.Context, streams []string) error {
 		return err
 	}
 	defer f.Close()
+	if x.role == config.Alerter && x.report.Fails("recovery of "+f.Topic(feed.Alerts), x.refuseUnsignedAlerts(ctx, f), "check --checkpoint") {
+		return nil
+	}
 	store := x.storeToRead(f)
 	for _, stream := range streams {
 		settings, err := x.Journal(f, store, stream, "")
