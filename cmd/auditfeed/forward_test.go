@@ -199,6 +199,7 @@ func TestForwardReplayAndTailRefuseBadUsage(t *testing.T) {
 		"forward --format archive --op x --to " + out: "filters",
 		"replay":                  "--feed",
 		"replay --format archive": "only forward",
+		"replay --to=":            "--to is empty",
 		"replay --format xml":     "ocsf",
 		"replay --offsets 3":      "PARTITION",
 		"tail --kind edits":       `"edit"`,

@@ -29,7 +29,7 @@ delivers the rest, and exits with 3.
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return a.Replay(cmd.Context(), d, offsets, resume) },
 	}
-	cmd.Flags().StringVar(&d.To, "to", "", sinkUsage+" (default stdout)")
+	cmd.Flags().StringVar(&d.To, "to", "-", sinkUsage+", or - for stdout")
 	cmd.Flags().StringVar(&d.Format, "format", "", formatUsage()+" (default: the one that suits the sink)")
 	cmd.Flags().StringArrayVar(&offsets, "offsets", nil, "only this `RANGE`, as [STREAM/]PARTITION:FIRST[-[LAST]]; the stream is edits unless named")
 	cmd.Flags().StringVar(&resume, "resume", "", "keep the replay's place in this `FILE`, and go on from it")

@@ -144,3 +144,12 @@ func TestTailShowsTheLastEventsAsPlainTextAndStopsCleanly(t *testing.T) {
 	}
 	contains(t, p.Output(), `"Q3 forecast" by dana@example.com #3 `, "#13 ")
 }
+
+func TestReplayWarnsOfOffsetsThatHoldNoEvent(t *testing.T) {
+	f := sealed.New(t)
+	f.Create("edits", 1)[0].Write(5)
+	contains(t, cli.Run(t, 0, forwardArgs(t, f, "replay", "--offsets", "edits/0:74")...).Stderr, "nothing was delivered", "edits/0:74")
+	if r := cli.Run(t, 0, forwardArgs(t, f, "replay", "--offsets", "edits/0:3")...); r.Stderr != "" {
+		t.Errorf("an event's offset gives %q", r.Stderr)
+	}
+}

@@ -30,6 +30,9 @@ const (
 	archiveFormat = "archive"
 )
 
+// errNoSink is for --to "$URL" where the variable is not set.
+var errNoSink = refusal.Setting(errors.New("--to is empty"), "give a sink's URL, or - for standard output")
+
 // route checks the flags and returns a Route with no Sink yet. The caller closes
 // its Reader.
 func (a *App) route(d Delivery, ends bool) (*deliver.Route, error) {
@@ -90,6 +93,9 @@ func (a *App) Tail(ctx context.Context, d Delivery, start string, last int) erro
 
 // Replay delivers history up to the present end. resume is a file's path, or empty.
 func (a *App) Replay(ctx context.Context, d Delivery, offsets []string, resume string) error {
+	if d.To == "" {
+		return errNoSink
+	}
 	r, err := a.route(d, true)
 	if err != nil {
 		return err
@@ -115,6 +121,8 @@ func (a *App) Replay(ctx context.Context, d Delivery, offsets []string, resume s
 		return fmt.Errorf("interrupted after %d events; the same command goes on from there", r.Delivered)
 	case errors.Is(err, context.Canceled):
 		return fmt.Errorf("interrupted after %d events; with --resume FILE, a replay can go on where it stopped", r.Delivered)
+	case err == nil && r.Delivered == 0 && len(offsets) > 0 && resume == "":
+		a.Log.Warn("nothing was delivered: those offsets hold no event that passes the filters", "offsets", strings.Join(offsets, " "))
 	case err == nil && r.SinkName != stdoutSink:
 		a.Log.Info("replayed", "sink", r.SinkName, "events", r.Delivered)
 	}
@@ -134,7 +142,7 @@ type Forwarding struct {
 // Forward delivers as a member of a group, until ctx ends or the group has caught up.
 func (a *App) Forward(ctx context.Context, d Delivery, o Forwarding) error {
 	if d.To == "" {
-		return refusal.Setting(errors.New("--to is empty"), "give a sink's URL, or - for standard output")
+		return errNoSink
 	}
 	if deliver.IsRelative(d.From) || deliver.IsRelative(d.Until) {
 		return refusal.Setting(errors.New("a duration in --from or --until would move at each restart, and skip events"), "give a date or a time, or use --start")
