@@ -89,7 +89,11 @@ func (l *lane) add(ctx context.Context, r kafka.Record) error {
 		}
 	}
 	b := l.open
-	// If data moves as it grows, earlier records keep the old copy, which is whole.
+	if need := len(b.data) + w; need > cap(b.data) && need > l.size/8 {
+		// A batch that has come this far will fill, and growing by steps would overshoot.
+		// Earlier records keep the old copy, which is whole.
+		b.data = make([]byte, 0, max(w, l.size))
+	}
 	start := len(b.data)
 	b.data = append(append(b.data, r.Key...), r.Value...)
 	r.Key, r.Value = b.data[start:start+len(r.Key)], b.data[start+len(r.Key):]

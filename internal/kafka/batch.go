@@ -63,34 +63,49 @@ const (
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 // A batchEncoder writes record batches, and reuses its memory between them.
-type batchEncoder struct{ plain, packed, wire []byte }
+type batchEncoder struct{ plain, wire []byte }
+
+// snappyBlock is where a block of records ends. A small one stays in the processor's
+// cache, and the broker inflates it without a large allocation.
+const snappyBlock = 60 << 10
 
 // encode returns records as one batch, after the four bytes of size that
 // RawProduce wants. Snappy is the codec because it costs both us and the broker
 // the least CPU.
 func (e *batchEncoder) encode(records []Record, p Producer, sequence int32) []byte {
+	const start = 4 + BatchOverhead
 	first := records[0].Time.UnixMilli()
-	last := first
-	b := e.plain[:0]
+	batch := kmsg.RecordBatch{
+		PartitionLeaderEpoch: -1, Magic: 2, Attributes: int16(compress.Snappy), LastOffsetDelta: int32(len(records) - 1),
+		FirstTimestamp: first, MaxTimestamp: first,
+		ProducerID: p.ID, ProducerEpoch: p.Epoch, FirstSequence: sequence, NumRecords: int32(len(records)),
+	}
+	wire, plain, plainSize := append(slices.Grow(e.wire[:0], start)[:start], xerialHeader...), e.plain[:0], 0
 	for i := range records {
 		at := records[i].Time.UnixMilli()
-		b, last = appendRecord(b, &records[i], int32(i), at-first), max(last, at)
+		plain, batch.MaxTimestamp = appendRecord(plain, &records[i], int32(i), at-first), max(batch.MaxTimestamp, at)
+		if len(plain) >= snappyBlock || i == len(records)-1 {
+			wire, plain, plainSize = appendSnappyBlock(wire, plain), plain[:0], plainSize+len(plain)
+		}
 	}
-	e.plain = b
-	batch := kmsg.RecordBatch{
-		PartitionLeaderEpoch: -1, Magic: 2, LastOffsetDelta: int32(len(records) - 1),
-		FirstTimestamp: first, MaxTimestamp: last,
-		ProducerID: p.ID, ProducerEpoch: p.Epoch, FirstSequence: sequence,
-		NumRecords: int32(len(records)), Records: b,
+	if len(wire)-start >= plainSize { // a batch must never outweigh its records
+		wire, batch.Attributes = wire[:start], int16(compress.None)
+		for i := range records {
+			wire = appendRecord(wire, &records[i], int32(i), records[i].Time.UnixMilli()-first)
+		}
 	}
-	if e.packed = s2.EncodeSnappy(e.packed[:cap(e.packed)], b); len(e.packed) < len(b) {
-		batch.Attributes, batch.Records = int16(compress.Snappy), e.packed
-	}
-	size := BatchOverhead + len(batch.Records)
-	batch.Length = int32(size - sizeEnd)
-	e.wire = batch.AppendTo(kbin.AppendInt32(e.wire[:0], int32(size)))
-	binary.BigEndian.PutUint32(e.wire[4+crcAt:], crc32.Checksum(e.wire[4+crcStart:], castagnoli))
-	return e.wire
+	batch.Length = int32(len(wire) - 4 - sizeEnd)
+	batch.AppendTo(kbin.AppendInt32(wire[:0], int32(len(wire)-4))) // it has no Records, so this fills the space before them
+	binary.BigEndian.PutUint32(wire[4+crcAt:], crc32.Checksum(wire[4+crcStart:], castagnoli))
+	e.wire, e.plain = wire, plain
+	return wire
+}
+
+func appendSnappyBlock(b, plain []byte) []byte {
+	at := len(b) + 4
+	b = slices.Grow(b, 4+s2.MaxEncodedLen(len(plain)))
+	n := len(s2.EncodeSnappy(b[at:cap(b)], plain))
+	return binary.BigEndian.AppendUint32(b, uint32(n))[:at+n]
 }
 
 func appendRecord(b []byte, r *Record, offsetDelta int32, timeDelta int64) []byte {
@@ -159,19 +174,21 @@ func decodeBatch(raw []byte) (records []Record, next int64, err error) {
 	return records, next, nil
 }
 
-// Java wraps Snappy blocks in a framing of its own, which starts like this.
-var xerialMagic = []byte("\x82SNAPPY\x00")
+// Java frames Snappy blocks in a way of its own, which every client reads: this
+// header, with two version numbers, and then each block after its size.
+const (
+	xerialMagic  = "\x82SNAPPY\x00"
+	xerialHeader = xerialMagic + "\x00\x00\x00\x01\x00\x00\x00\x01"
+)
+
+var errInflated = fmt.Errorf("it holds more than %d bytes", maxInflated)
 
 func inflate(codec compress.Compression, b []byte) ([]byte, error) {
-	tooLarge := fmt.Errorf("it holds more than %d bytes", maxInflated)
 	switch {
 	case codec == compress.None:
 		return b, nil
-	case codec == compress.Snappy && !bytes.HasPrefix(b, xerialMagic):
-		if n, _ := s2.DecodedLen(b); n > maxInflated {
-			return nil, tooLarge
-		}
-		return s2.Decode(nil, b)
+	case codec == compress.Snappy:
+		return inflateSnappy(b)
 	case codec.Codec() == nil:
 		return nil, fmt.Errorf("unknown codec %d", codec)
 	}
@@ -179,7 +196,39 @@ func inflate(codec compress.Compression, b []byte) ([]byte, error) {
 	defer r.Close()
 	plain, err := io.ReadAll(io.LimitReader(r, maxInflated+1))
 	if len(plain) > maxInflated {
-		return nil, tooLarge
+		return nil, errInflated
 	}
 	return plain, err
+}
+
+// inflateSnappy takes one bare block, or Java's framing. It adds up the sizes first,
+// so that the records need one allocation.
+func inflateSnappy(b []byte) ([]byte, error) {
+	blocks := [][]byte{b}
+	if len(b) >= len(xerialHeader) && string(b[:len(xerialMagic)]) == xerialMagic {
+		in := kbin.Reader{Src: b[len(xerialHeader):]}
+		for blocks = nil; len(in.Src) > 0; {
+			block := in.Bytes()
+			if len(block) == 0 {
+				return nil, errors.New("a block is cut short")
+			}
+			blocks = append(blocks, block)
+		}
+	}
+	total := 0
+	for _, block := range blocks {
+		n, _ := s2.DecodedLen(block) // Decode reports a fault
+		if total += n; total > maxInflated {
+			return nil, errInflated
+		}
+	}
+	plain := make([]byte, total)
+	for rest := plain; len(blocks) > 0; blocks = blocks[1:] {
+		part, err := s2.Decode(rest, blocks[0])
+		if err != nil {
+			return nil, err
+		}
+		rest = rest[len(part):]
+	}
+	return plain, nil
 }
