@@ -38,6 +38,40 @@ func (p *plan) plain() bool {
 type strand struct {
 	reading
 	early map[int64]source.Entry
+	due   []int32 // the rows that follow next, by their place in the round
+}
+
+func (s *strand) expected() int64 { return s.next + int64(len(s.due)) }
+
+// A round is rows whose turn has come. They are published a table at a time, since
+// one table's events cost less to build, and compress better, side by side.
+type round struct {
+	rows    []source.Entry
+	strands []*strand // those that have any
+	bytes   int
+}
+
+const roundBytes = 4 << 20
+
+func (r *round) add(s *strand, e *source.Entry) {
+	if len(s.due) == 0 {
+		r.strands = append(r.strands, s)
+	}
+	s.due, r.rows, r.bytes = append(s.due, int32(len(r.rows))), append(r.rows, *e), r.bytes+weigh(e)
+}
+
+func (r *round) publish() error {
+	for _, s := range r.strands {
+		for i := 0; i < len(s.due) && s.plan != nil; i++ {
+			if err := s.row(&r.rows[s.due[i]]); err != nil {
+				return err
+			}
+		}
+		s.due = s.due[:0]
+	}
+	clear(r.rows)
+	*r = round{rows: r.rows[:0], strands: r.strands[:0]}
+	return nil
 }
 
 // runStored is run for plain plans.
@@ -48,13 +82,14 @@ func (r *reading) runStored(w storedScanner, finished func(*plan)) {
 		s.begin(p)
 		strands[dsID] = s
 	}
+	var round round
 	held := 0
 	r.readErr = w.EntriesAsStored(r.ctx, r.spans, func(e *source.Entry) error {
 		s := strands[e.DSID]
-		if s == nil || s.plan == nil {
+		switch {
+		case s == nil || s.plan == nil || e.EditNum < s.expected():
 			return nil
-		}
-		if e.EditNum > s.next {
+		case e.EditNum > s.expected():
 			if s.early == nil {
 				s.early = map[int64]source.Entry{}
 			}
@@ -64,18 +99,23 @@ func (r *reading) runStored(w storedScanner, finished func(*plan)) {
 			}
 			return nil
 		}
-		r.appendErr = s.row(e)
-		for len(s.early) > 0 && s.plan != nil && r.appendErr == nil {
-			due, ok := s.early[s.next]
+		for round.add(s, e); len(s.early) > 0; {
+			due, ok := s.early[s.expected()]
 			if !ok {
 				break
 			}
-			delete(s.early, s.next)
+			delete(s.early, due.EditNum)
 			held -= weigh(&due)
-			r.appendErr = s.row(&due)
+			round.add(s, &due)
+		}
+		if round.bytes >= roundBytes {
+			r.appendErr = round.publish()
 		}
 		return r.appendErr
 	})
+	if r.appendErr == nil {
+		r.appendErr = round.publish()
+	}
 	for _, s := range strands {
 		if s.plan != nil {
 			s.release(s.plan)
