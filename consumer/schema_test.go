@@ -4,10 +4,11 @@ import (
 	"encoding/binary"
 	"encoding/json"
 	"net/http/httptest"
-	"reflect"
 	"slices"
 	"testing"
 
+	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
 	"github.com/twmb/avro"
 	"github.com/twmb/franz-go/pkg/sr"
 	"github.com/twmb/franz-go/pkg/sr/srfake"
@@ -75,7 +76,7 @@ func TestOlderAndNewerSchemasAreReadInBothFramings(t *testing.T) {
 			c := read(t, r, consumer.Options{From: at(p, end-2)})
 			c.expect(t, written)
 			for i, e := range c.events() {
-				if !reflect.DeepEqual(e.Edit, written[i].Edit) || !reflect.DeepEqual(e.Actor, written[i].Actor) || !e.OccurredAt.Equal(*written[i].OccurredAt) {
+				if !cmp.Equal(e.Edit, written[i].Edit, cmpopts.EquateEmpty()) || !cmp.Equal(e.Actor, written[i].Actor) || !e.OccurredAt.Equal(*written[i].OccurredAt) {
 					t.Errorf("got %+v, want %+v", e, written[i])
 				}
 			}

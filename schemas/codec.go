@@ -52,6 +52,7 @@ func singleObjectPrefix(s *avro.Schema) string {
 type Encoder struct {
 	prefix []byte
 	w      *hamba.Writer
+	edit   []byte
 }
 
 // NewEncoder returns an Encoder for Avro's single-object encoding.
@@ -69,15 +70,14 @@ func newEncoder(prefix []byte) *Encoder {
 
 // Encode returns the framed event. The bytes are valid until the next call.
 func (c *Encoder) Encode(e *Event) ([]byte, error) {
+	if isPlainEdit(e) {
+		c.edit = appendEdit(append(c.edit[:0], c.prefix...), e)
+		return c.edit, nil
+	}
 	c.w.Reset(nil)
 	c.w.Error = nil
 	_, _ = c.w.Write(c.prefix)
-	if e.Edit != nil && len(e.Edit.BulkRows) == 0 && e.DDL == nil && e.Job == nil && e.Notice == nil && e.Alert == nil && e.Heartbeat == nil {
-		c.writeEdit(e)
-	} else {
-		c.w.WriteVal(writerSchema(), e)
-	}
-	if c.w.Error != nil {
+	if c.w.WriteVal(writerSchema(), e); c.w.Error != nil {
 		return nil, fmt.Errorf("encode event %s: %w", e.EventID, c.w.Error)
 	}
 	return c.w.Buffer(), nil

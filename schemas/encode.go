@@ -1,79 +1,88 @@
 package schemas
 
-import "time"
+import (
+	"encoding/binary"
+	"time"
+)
 
-// writeEdit writes an event whose only part is an Edit without bulk rows, field by field. It spares
-// a backfill the library's walk over the schema, which is a tenth of its CPU time.
-// A test holds the two ways to the same bytes.
-func (c *Encoder) writeEdit(e *Event) {
-	w, p := c.w, e.Edit
-	w.WriteString(e.EventID)
-	w.WriteString(e.Kind)
-	w.WriteString(e.Feed)
-	w.WriteString(e.Generation)
-	w.WriteString(e.EventKey)
-	w.WriteLong(e.Seq)
-	c.texts(e.DSID)
-	c.instant(e.OccurredAt)
-	w.WriteLong(e.PublishedAt.UnixMilli())
-	c.texts(e.Actor, e.SourceName, e.Origin, e.SourceDigest)
-	w.WriteBool(e.Backfill)
-	w.WriteBool(e.Truncated)
+// isPlainEdit reports whether appendEdit can write e.
+func isPlainEdit(e *Event) bool {
+	return e.Edit != nil && len(e.Edit.BulkRows) == 0 && e.DDL == nil && e.Job == nil && e.Notice == nil && e.Alert == nil && e.Heartbeat == nil
+}
 
-	c.present(true)
-	w.WriteLong(p.EditNum)
-	c.texts(p.Op)
-	w.WriteBool(p.Late)
-	c.texts(p.TableTitle, p.URL, p.WorkbookID, p.RowID)
-	c.number(p.RowVersion)
-	c.number(p.PrevRowVersion)
-	c.texts(p.ColumnID, p.ColumnType)
+// appendEdit writes an edit field by field. It spares a backfill the library's walk
+// over the schema, which would be over a tenth of its CPU time. A test holds the two
+// ways to the same bytes.
+func appendEdit(b []byte, e *Event) []byte {
+	p := e.Edit
+	b = appendStrings(b, e.EventID, e.Kind, e.Feed, e.Generation, e.EventKey)
+	b = binary.AppendVarint(b, e.Seq)
+	b = appendTexts(b, e.DSID)
+	b = appendInstant(b, e.OccurredAt)
+	b = binary.AppendVarint(b, e.PublishedAt.UnixMilli())
+	b = appendTexts(b, e.Actor, e.SourceName, e.Origin, e.SourceDigest)
+	b = append(b, flag(e.Backfill), flag(e.Truncated), present)
+
+	b = binary.AppendVarint(b, p.EditNum)
+	b = append(appendTexts(b, p.Op), flag(p.Late))
+	b = appendTexts(b, p.TableTitle, p.URL, p.WorkbookID, p.RowID)
+	b = appendNumber(appendNumber(b, p.RowVersion), p.PrevRowVersion)
+	b = appendTexts(b, p.ColumnID, p.ColumnType)
 	if len(p.Changes) > 0 {
-		w.WriteLong(int64(len(p.Changes)))
+		b = binary.AppendVarint(b, int64(len(p.Changes)))
 	}
 	for i := range p.Changes {
-		change := &p.Changes[i]
-		w.WriteString(change.ColumnID)
-		c.texts(change.ColumnName, change.ValueType, change.OldValue, change.NewValue)
-		w.WriteString(change.OldState)
-		w.WriteString(change.NewState)
+		c := &p.Changes[i]
+		b = appendStrings(b, c.ColumnID)
+		b = appendTexts(b, c.ColumnName, c.ValueType, c.OldValue, c.NewValue)
+		b = appendStrings(b, c.OldState, c.NewState)
 	}
-	w.WriteLong(0) // the end of the array
-	c.texts(p.RawEdit, p.RawMetadata)
-	w.WriteLong(0) // no bulk rows
-
-	for range 5 { // ddl, job, notice, alert and heartbeat
-		c.present(false)
-	}
+	b = appendTexts(append(b, endOfList), p.RawEdit, p.RawMetadata)
+	b = append(b, endOfList)                                 // bulk_rows
+	return append(b, absent, absent, absent, absent, absent) // ddl, job, notice, alert and heartbeat
 }
 
-// present writes which branch of a ["null", T] union follows: 0 or 1, which Avro
-// stores as the bytes 0 and 2.
-func (c *Encoder) present(is bool) bool {
-	branch := [1]byte{0}
+// Avro's bytes for the branches of a ["null", T] union, and for the end of an array.
+const (
+	absent, present = 0, 2
+	endOfList       = 0
+)
+
+func flag(is bool) byte {
 	if is {
-		branch[0] = 2
+		return 1
 	}
-	_, _ = c.w.Write(branch[:])
-	return is
+	return 0
 }
 
-func (c *Encoder) texts(fields ...*string) {
+func appendStrings(b []byte, fields ...string) []byte {
 	for _, s := range fields {
-		if c.present(s != nil) {
-			c.w.WriteString(*s)
+		b = append(binary.AppendVarint(b, int64(len(s))), s...)
+	}
+	return b
+}
+
+func appendTexts(b []byte, fields ...*string) []byte {
+	for _, s := range fields {
+		if s == nil {
+			b = append(b, absent)
+		} else {
+			b = append(binary.AppendVarint(append(b, present), int64(len(*s))), *s...)
 		}
 	}
+	return b
 }
 
-func (c *Encoder) number(n *int64) {
-	if c.present(n != nil) {
-		c.w.WriteLong(*n)
+func appendNumber(b []byte, n *int64) []byte {
+	if n == nil {
+		return append(b, absent)
 	}
+	return binary.AppendVarint(append(b, present), *n)
 }
 
-func (c *Encoder) instant(t *time.Time) {
-	if c.present(t != nil) {
-		c.w.WriteLong(t.UnixMilli())
+func appendInstant(b []byte, t *time.Time) []byte {
+	if t == nil {
+		return append(b, absent)
 	}
+	return binary.AppendVarint(append(b, present), t.UnixMilli())
 }
