@@ -37,6 +37,8 @@ type Dialect struct {
 
 	// MaxTables is how many tables one UNION ALL reads. Zero means 100.
 	MaxTables int
+	// AtOnce is how many statements of one call may run together. Zero means one.
+	AtOnce int
 	// MaxBytes is the longest statement. Zero means 900,000.
 	MaxBytes int
 	// Exact is true if the driver cannot cut a result short, or repeat rows,

@@ -52,22 +52,16 @@ func (r *Reader) entries(ctx context.Context, spans []source.Span, p planner, ea
 func (r *Reader) readPieces(ctx context.Context, spans []source.Span, pieces []piece, p planner, each func(int, int64, [][]byte) error) error {
 	return r.withWALs(ctx, distinct(pieces, piece.table), func(wals map[source.Table]*wal) error {
 		p.dialect, p.wals = &r.dialect, wals
-		for sql := range p.statements(pieces) {
-			err := r.Query(ctx, sql, func(_ []source.Field, cells [][]byte) error {
-				var span, n int64
-				if err := integers(cells, &span, &n); err != nil {
-					return err
-				}
-				if span < 0 || span >= int64(len(spans)) {
-					return errors.New("the warehouse gave a row that was not asked for")
-				}
-				return each(int(span), n, cells[2:])
-			})
-			if err != nil {
+		return r.queryAll(ctx, p.statements(pieces), func(_ []source.Field, cells [][]byte) error {
+			var span, n int64
+			if err := integers(cells, &span, &n); err != nil {
 				return err
 			}
-		}
-		return nil
+			if span < 0 || span >= int64(len(spans)) {
+				return errors.New("the warehouse gave a row that was not asked for")
+			}
+			return each(int(span), n, cells[2:])
+		})
 	})
 }
 

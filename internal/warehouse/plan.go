@@ -179,8 +179,9 @@ func (p *planner) branch(w *wal, pieces []piece, step int64) string {
 		return fmt.Sprintf("%v AS i, %s AS n", index, w.number)
 	}
 	if pc := pieces[0]; len(pieces) == 1 {
-		return fmt.Sprintf("SELECT %s FROM %s WHERE %s = %s AND %s BETWEEN %d AND %d",
-			columns(pc.index, pc.group), w.from, w.key.Expr, w.key.literal(pc.Stored), w.number, pc.First, pc.Last)
+		// The number goes first: it is the cheaper test, and in a table's own WAL the only one that fails.
+		return fmt.Sprintf("SELECT %s FROM %s WHERE %s BETWEEN %d AND %d AND %s = %s",
+			columns(pc.index, pc.group), w.from, w.number, pc.First, pc.Last, w.key.Expr, w.key.literal(pc.Stored))
 	}
 	names, rows := []string{"k", "i", "g", "lo", "hi"}, make([]string, len(pieces))
 	on := fmt.Sprintf("%s = v.k AND %s BETWEEN v.lo AND v.hi", w.key.Expr, w.number)

@@ -5,9 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/auditfeed/auditfeed/source"
 )
@@ -52,6 +55,42 @@ func (r *Reader) Query(ctx context.Context, sql string, each RowFunc) error {
 	})
 	// A driver may report the end of its context as the end of the result.
 	return cmp.Or(stopped, context.Cause(ctx), err)
+}
+
+// queryAll runs statements, as many at once as the dialect allows. Their rows and
+// errors come as if each had begun after the one before.
+func (r *Reader) queryAll(ctx context.Context, statements iter.Seq[string], each RowFunc) error {
+	g, ctx := errgroup.WithContext(ctx)
+	g.SetLimit(r.dialect.AtOnce)
+	before := make(chan struct{})
+	close(before)
+	for sql := range statements {
+		turn, done := before, make(chan struct{})
+		before = done
+		await := sync.OnceValue(func() error {
+			select {
+			case <-turn:
+			case <-ctx.Done():
+			}
+			return context.Cause(ctx)
+		})
+		g.Go(func() error {
+			if ctx.Err() != nil {
+				return context.Cause(ctx)
+			}
+			err := r.Query(ctx, sql, func(fields []source.Field, cells [][]byte) error {
+				if err := await(); err != nil {
+					return err
+				}
+				return each(fields, cells)
+			})
+			if err = cmp.Or(await(), err); err == nil {
+				close(done)
+			}
+			return err
+		})
+	}
+	return g.Wait()
 }
 
 // watch returns when ctx ends or steps has stayed at one even value for limit.

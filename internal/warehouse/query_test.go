@@ -1,6 +1,7 @@
 package warehouse
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"database/sql/driver"
@@ -192,5 +193,44 @@ func TestADeadSessionIsReplaced(t *testing.T) {
 	f.expired = 1000
 	if _, err := r.Tally(t.Context(), []source.Table{hundred}); !errors.Is(err, errExpired) || f.sessions > 5 {
 		t.Errorf("with every session dead, got %v in session %d", err, f.sessions)
+	}
+}
+
+// paced answers the statement "30" after 30 s, with two rows. "5!" then fails.
+type paced struct{}
+
+var errPaced = errors.New("failed")
+
+func (paced) Query(ctx context.Context, sql string, each RowFunc) error {
+	seconds, fails := strings.CutSuffix(sql, "!")
+	d, _ := time.ParseDuration(seconds + "s")
+	if time.Sleep(d); fails {
+		return errPaced
+	}
+	row := [][]byte{[]byte(sql)}
+	return cmp.Or(ctx.Err(), each(nil, row), each(nil, row))
+}
+
+func TestStatementsOverlapButTheirRowsAndErrorsKeepTheirOrder(t *testing.T) {
+	for _, c := range []struct {
+		statements, rows string
+		took             time.Duration
+		err              error
+	}{
+		{"30 10 20", "30 30 10 10 20 20", 50 * time.Second, nil},
+		{"30 5! 1", "30 30", 31 * time.Second, errPaced},
+		{"30! 5 1", "", 30 * time.Second, errPaced},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			r, began := NewReader(Config{Dialect: Dialect{AtOnce: 2}, Querier: paced{}}), time.Now()
+			var rows []string
+			err := r.queryAll(t.Context(), strings.FieldsSeq(c.statements), func(_ []source.Field, cells [][]byte) error {
+				rows = append(rows, string(cells[0]))
+				return nil
+			})
+			if got := strings.Join(rows, " "); got != c.rows || !errors.Is(err, c.err) || time.Since(began) > c.took {
+				t.Errorf("%s gave %q and %v after %s", c.statements, got, err, time.Since(began))
+			}
+		})
 	}
 }

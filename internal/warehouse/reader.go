@@ -40,6 +40,7 @@ type Reader struct {
 // NewReader connects to nothing.
 func NewReader(c Config) *Reader {
 	c.Dialect.MaxTables = cmp.Or(c.Dialect.MaxTables, 100)
+	c.Dialect.AtOnce = cmp.Or(c.Dialect.AtOnce, 1)
 	c.Dialect.MaxBytes = cmp.Or(c.Dialect.MaxBytes, 900_000)
 	return &Reader{
 		dialect: c.Dialect, querier: c.Querier, describe: c.Columns, opts: c.Options.WithDefaults(),

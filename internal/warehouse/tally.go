@@ -7,6 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/auditfeed/auditfeed/source"
 )
 
@@ -15,21 +17,25 @@ const unionAll = " UNION ALL "
 // Tally implements Warehouse.
 func (r *Reader) Tally(ctx context.Context, tables []source.Table) ([]source.Tally, error) {
 	tables = distinct(tables, func(t source.Table) source.Table { return t })
-	var tallies []source.Tally
+	batches := slices.Collect(slices.Chunk(tables, r.dialect.MaxTables))
+	tallies := make([][]source.Tally, len(batches))
 	err := r.withWALs(ctx, tables, func(wals map[source.Table]*wal) error {
-		for batch := range slices.Chunk(tables, r.dialect.MaxTables) {
-			some, err := r.tally(ctx, wals, batch)
-			if err != nil {
+		g, ctx := errgroup.WithContext(ctx)
+		g.SetLimit(r.dialect.AtOnce)
+		for i := range batches {
+			g.Go(func() (err error) {
+				if err = context.Cause(ctx); err == nil {
+					tallies[i], err = r.tally(ctx, wals, batches[i])
+				}
 				return err
-			}
-			tallies = append(tallies, some...)
+			})
 		}
-		return nil
+		return g.Wait()
 	})
 	if err != nil {
 		return nil, err
 	}
-	return tallies, nil
+	return slices.Concat(tallies...), nil
 }
 
 func (r *Reader) tally(ctx context.Context, wals map[source.Table]*wal, tables []source.Table) ([]source.Tally, error) {

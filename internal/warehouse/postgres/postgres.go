@@ -12,6 +12,7 @@ import (
 	"net/netip"
 	"net/url"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -35,12 +36,20 @@ type Warehouse struct {
 	now     func() time.Time
 	probes  probes
 	ddl     catalogToken
+
+	newReader func(serial bool) *warehouse.Reader
 }
+
+// poolSize has room for every call at once, so that a long read holds up no other.
+const poolSize = 16
 
 // The URL may override these. A large sort took more CPU with a work_mem of either
 // 4MB or 64MB, and more again when only keys were sorted and rows fetched by ctid.
 // A scan that joins another in mid-table would not find the rows in stored order.
-var defaults = map[string]string{"application_name": "auditfeed", "work_mem": "16MB", "jit": "off", "synchronize_seqscans": "off"}
+// Starting workers for a UNION of small tables takes longer than reading them.
+var defaults = map[string]string{
+	"application_name": "auditfeed", "work_mem": "16MB", "jit": "off", "synchronize_seqscans": "off", "enable_parallel_append": "off",
+}
 
 // The SQL, and the reading of its results, rely on these.
 var required = map[string]string{
@@ -80,14 +89,22 @@ func Open(rawURL string, opts warehouse.Options) (*Warehouse, error) {
 		return nil, err
 	}
 	w.host = canonicalHost(config.ConnConfig.Host)
-	w.Reader = warehouse.NewReader(warehouse.Config{Dialect: dialect, Querier: querier{w.pool, needsTLS(config.ConnConfig)}, Columns: w.columns, Options: opts})
+	d := dialect
+	if config.MaxConns >= poolSize { // a statement keeps its connection while it waits for its turn
+		d.MaxTables, d.AtOnce = 50, 2
+	}
+	w.newReader = func(serial bool) *warehouse.Reader {
+		q := querier{w.pool, needsTLS(config.ConnConfig), serial}
+		return warehouse.NewReader(warehouse.Config{Dialect: d, Querier: q, Columns: w.columns, Options: opts})
+	}
+	w.Reader = w.newReader(false)
 	return w, nil
 }
 
 // EntriesAsStored lets a backfill do without the sort, which on PostgreSQL spills
-// to disk and costs more than the read itself.
+// to disk and costs more than the read itself. Parallel workers would shuffle the rows.
 func (w *Warehouse) EntriesAsStored(ctx context.Context, spans []source.Span, each func(*source.Entry) error) error {
-	return w.Unsorted(ctx, spans, each)
+	return w.newReader(true).Unsorted(ctx, spans, each)
 }
 
 func takeSchemas(q url.Values) (schemas []string) {
@@ -106,7 +123,7 @@ func takeSchemas(q url.Values) (schemas []string) {
 
 func configure(u *url.URL, q url.Values) (*pgxpool.Config, error) {
 	if !q.Has("pool_max_conns") {
-		q.Set("pool_max_conns", "16") // a long read must not hold up another call
+		q.Set("pool_max_conns", strconv.Itoa(poolSize))
 	}
 	u.RawQuery = strings.ReplaceAll(q.Encode(), "+", "%20")
 	config, err := pgxpool.ParseConfig(u.String())

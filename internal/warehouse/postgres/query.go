@@ -22,7 +22,11 @@ import (
 type querier struct {
 	pool     *pgxpool.Pool
 	needsTLS bool
+	serial   bool // no parallel workers
 }
+
+// noWorkers lasts until the end of the statements that are sent with it.
+const noWorkers = "SELECT set_config('max_parallel_workers_per_gather', '0', true)"
 
 func (q querier) Query(ctx context.Context, sql string, each warehouse.RowFunc) error {
 	conn, err := q.pool.Acquire(ctx)
@@ -36,12 +40,32 @@ func (q querier) Query(ctx context.Context, sql string, each warehouse.RowFunc) 
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 
-	result := conn.Conn().PgConn().ExecParams(ctx, sql, nil, nil, nil, nil)
+	var batch pgconn.Batch
+	if q.serial {
+		batch.ExecParams(noWorkers, nil, nil, nil, nil)
+	}
+	batch.ExecParams(sql, nil, nil, nil, nil)
+	results := conn.Conn().PgConn().ExecBatch(ctx, &batch)
+	if q.serial && results.NextResult() {
+		_, _ = results.ResultReader().Close() // results keeps its error
+	}
+	if results.NextResult() {
+		if err := eachRow(results.ResultReader(), conn.Conn().TypeMap(), each); err != nil {
+			cancel()            // or Close would read all the rest
+			_ = results.Close() // it can only report that
+			return err
+		}
+	}
+	return classify(results.Close())
+}
+
+// eachRow returns only each's error.
+func eachRow(result *pgconn.ResultReader, types *pgtype.Map, each warehouse.RowFunc) error {
 	var fields []source.Field
 	for result.NextRow() {
 		columns, cells := result.FieldDescriptions(), result.Values()
 		if fields == nil {
-			fields = describe(columns, conn.Conn().TypeMap())
+			fields = describe(columns, types)
 		}
 		for i, cell := range cells {
 			if cell != nil {
@@ -49,13 +73,10 @@ func (q querier) Query(ctx context.Context, sql string, each warehouse.RowFunc) 
 			}
 		}
 		if err := each(fields, cells); err != nil {
-			cancel()              // or Close would read all the rest
-			_, _ = result.Close() // it can only report that
 			return err
 		}
 	}
-	_, err = result.Close()
-	return classify(err)
+	return nil
 }
 
 func describe(columns []pgconn.FieldDescription, types *pgtype.Map) []source.Field {
