@@ -159,13 +159,11 @@ func (c *cursor) gather(ctx context.Context, v seal.Verdict) error {
 		c.doubted.Last = last
 		return nil
 	case seal.Fence:
-		if seal.IsOpening(ctx, c.feed.Decoder, &records[0]) {
-			return nil
+		fault, err := seal.CheckOpening(ctx, c.feed.Decoder, &records[0])
+		if fault == "" {
+			return err
 		}
-		if ctx.Err() != nil { // which may be why it could not be decoded
-			return context.Cause(ctx)
-		}
-		return c.problem(Foreign, first, last, "it only calls itself an opening heartbeat")
+		return c.problem(Foreign, first, last, fault)
 	case seal.Trimmed:
 		if err = c.problem(Unchecked, first, last, "the start of their batch was trimmed"); len(c.feed.PublicKeys) > 0 {
 			records = nil

@@ -10,7 +10,6 @@ import (
 	"github.com/auditfeed/auditfeed/internal/feed"
 	"github.com/auditfeed/auditfeed/internal/kafka"
 	"github.com/auditfeed/auditfeed/internal/seal"
-	"github.com/auditfeed/auditfeed/schemas"
 )
 
 // A walk checks one partition. This file judges its seals, and events.go what
@@ -175,16 +174,11 @@ func (w *walk) judge(ctx context.Context, verdicts []seal.Verdict) (err error) {
 }
 
 func (w *walk) fence(ctx context.Context, r *kafka.Record) error {
-	if seal.IsOpening(ctx, w.feed.Decoder, r) {
-		return nil
+	fault, err := seal.CheckOpening(ctx, w.feed.Decoder, r)
+	if fault != "" {
+		w.violation(Inserted, r.Offset, r.Offset, "no seal covers it, and %s", fault)
 	}
-	// A registry that is down is no fault of the record's.
-	_, err := w.feed.Decoder.Decode(ctx, r.Value)
-	if err != nil && !errors.Is(err, schemas.ErrMalformed) && !errors.Is(err, schemas.ErrUnknownSchema) {
-		return err
-	}
-	w.violation(Inserted, r.Offset, r.Offset, "no seal covers it, and it only calls itself an opening heartbeat")
-	return nil
+	return err
 }
 
 // refuse says what is wrong with records that did not pass.

@@ -203,8 +203,15 @@ func (s *survey) take(ctx context.Context, t *trail, verdicts []seal.Verdict) er
 				return err
 			}
 			t.saw(v.Records[0].Producer)
-		case v.Class == seal.Fence && seal.IsOpening(ctx, s.decoder, &v.Records[0]):
-			t.saw(v.Records[0].Producer)
+		case v.Class == seal.Fence:
+			switch fault, err := seal.CheckOpening(ctx, s.decoder, &v.Records[0]); {
+			case err != nil:
+				return err
+			case fault == "":
+				t.saw(v.Records[0].Producer)
+			default:
+				t.foreign = append(t.foreign, [2]int64{first, last})
+			}
 		case v.Class == seal.Trimmed:
 			// Only a reset gets past these. To publish them again would be a certain
 			// repeat, while forging them takes the right to trim the topic.

@@ -25,14 +25,23 @@ func Learn(d *schemas.Decoder, r *kafka.Record) bool {
 	return ok && len(r.Value) > 0 && r.Value[0] != 0 && d.Learn(schemas.Prefix(r.Value), string(text)) == nil
 }
 
-// IsOpening reports whether a Fence really is an opening heartbeat, and not an
-// event that hides behind the header. Since it has no seal, it may teach the
-// shared decoder nothing.
-func IsOpening(ctx context.Context, d *schemas.Decoder, r *kafka.Record) bool {
+// CheckOpening says what is wrong with a Fence, unless it really is an opening
+// heartbeat, and not an event that hides behind the header. An error, such as a
+// registry's outage, is no fault of the record's. Since the record has no seal, it
+// may teach the shared decoder nothing.
+func CheckOpening(ctx context.Context, d *schemas.Decoder, r *kafka.Record) (fault string, _ error) {
 	e, err := d.Decode(ctx, r.Value)
 	if own := new(schemas.Decoder); errors.Is(err, schemas.ErrUnknownSchema) && Learn(own, r) {
 		e, err = own.Decode(ctx, r.Value)
 	}
-	return err == nil && e.Kind == schemas.KindHeartbeat && e.Seq == 0 && e.Heartbeat != nil && e.Heartbeat.Opening &&
-		e.Edit == nil && e.DDL == nil && e.Job == nil && e.Notice == nil && e.Alert == nil
+	switch {
+	case errors.Is(err, schemas.ErrUnknownSchema):
+		return "it calls itself an opening heartbeat, and has an unknown schema (is --registry right?)", nil
+	case err != nil && !errors.Is(err, schemas.ErrMalformed):
+		return "", err
+	case err != nil || e.Kind != schemas.KindHeartbeat || e.Seq != 0 || e.Heartbeat == nil || !e.Heartbeat.Opening ||
+		e.Edit != nil || e.DDL != nil || e.Job != nil || e.Notice != nil || e.Alert != nil:
+		return "it only calls itself an opening heartbeat", nil
+	}
+	return "", nil
 }
