@@ -81,7 +81,7 @@ func (x *read) round(ctx context.Context, run func(context.Context, []kafka.Part
 		return err
 	}
 	if len(all) == 0 {
-		none := fmt.Errorf("none of the topics %s exists", strings.Join(x.topics(), ", "))
+		none := fmt.Errorf("there is no topic %s", strings.Join(x.topics(), " or "))
 		if !x.opts.Follow {
 			return x.refuseIfNoFeed(ctx, none)
 		}

@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -52,7 +53,8 @@ func New(cfg Config) (*Client, error) {
 		return nil, refusal.Setting(errors.New("no Kafka brokers are set"), "give --brokers HOST:PORT")
 	}
 	for _, b := range cfg.Brokers {
-		if _, _, err := net.SplitHostPort(b); err != nil || strings.ContainsAny(b, "@/") {
+		_, port, _ := net.SplitHostPort(b)
+		if _, err := strconv.ParseUint(port, 10, 16); err != nil || strings.ContainsAny(b, "@/") {
 			return nil, refusal.Setting(errors.New("a Kafka broker's address is not HOST:PORT"), "write --brokers as in kafka1:9092,kafka2:9092")
 		}
 	}

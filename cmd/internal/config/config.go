@@ -170,7 +170,7 @@ func (c *Config) Settle() error {
 		errs = append(errs, refusal.Setting(errors.New("kafka.sasl has no mechanism"), "set it to PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER"))
 	}
 	for stream := range c.Kafka.Topics {
-		errs = append(errs, oneOf("stream under kafka.topics", stream, append(feed.EventStreams(), feed.DeadLetters, feed.Checkpoints)...))
+		errs = append(errs, oneOf("stream under kafka.topics", stream, feed.Streams()...))
 	}
 	for stream := range c.Kafka.TransactionalIDs {
 		errs = append(errs, oneOf("stream under kafka.transactional_ids", stream, feed.EventStreams()...))
