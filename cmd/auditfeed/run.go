@@ -24,6 +24,7 @@ func runCommand(a *app.App) *cobra.Command {
 				p.Watcher = served.Watcher
 				a.Log.Info("serving status, metrics and probes", "url", served.URL)
 			}
+			defaultGC(70) // the heap is mostly buffers, which cost the collector nothing
 			err := a.Publish(cmd.Context(), p)
 			if p.Once {
 				return err

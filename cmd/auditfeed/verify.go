@@ -3,8 +3,6 @@ package main
 import (
 	"errors"
 	"fmt"
-	"os"
-	"runtime/debug"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -32,8 +30,8 @@ and give it to a later verify to expose a cut tail or a rewritten topic.`,
 			if v.Scope, err = app.VerifyScope(dsID, from, until, time.Now()); err != nil {
 				return err
 			}
-			if !v.AgainstSource && os.Getenv("GOGC") == "" {
-				debug.SetGCPercent(400) // little stays on the heap, and the whole feed passes through it
+			if !v.AgainstSource {
+				defaultGC(400) // little stays on the heap, and the whole feed passes through it
 			}
 			result, err := a.Verify(cmd.Context(), v)
 			if result != nil && !result.OK {

@@ -3,6 +3,7 @@ package wal
 import (
 	"context"
 	"errors"
+	"sync"
 
 	"github.com/auditfeed/auditfeed/source"
 )
@@ -20,7 +21,10 @@ type storedScanner interface {
 // read is given up, and what it left undone is read sorted.
 const maxEarlyBytes = 8 << 20
 
-var errDisordered = errors.New("the rows are not stored in order")
+var (
+	errDisordered  = errors.New("the rows are not stored in order")
+	errUnpublished = errors.New("earlier rows could not be published")
+)
 
 // plain reports whether a plan is one unbroken run that nothing can precede, and
 // needs no other row to publish any of its own.
@@ -34,91 +38,115 @@ func (p *plan) plain() bool {
 	return p.want[0].first <= 1
 }
 
-// A strand is one input table's share of an unsorted read.
-type strand struct {
-	reading
-	early map[int64]source.Entry
-	due   []int32 // the rows that follow next, by their place in the round
-}
-
-func (s *strand) expected() int64 { return s.next + int64(len(s.due)) }
-
 // A round is rows whose turn has come. They are published a table at a time, since
 // one table's events cost less to build, and compress better, side by side.
 type round struct {
-	rows    []source.Entry
-	strands []*strand // those that have any
-	bytes   int
+	rows  []source.Entry
+	due   [][]int32 // the indexes of each input table's rows
+	bytes int
 }
 
-const roundBytes = 4 << 20
+// One round is published while the next is filled.
+const rounds, roundBytes = 2, 2 << 20
 
-func (r *round) add(s *strand, e *source.Entry) {
-	if len(s.due) == 0 {
-		r.strands = append(r.strands, s)
-	}
-	s.due, r.rows, r.bytes = append(s.due, int32(len(r.rows))), append(r.rows, *e), r.bytes+weigh(e)
-}
-
-func (r *round) publish() error {
-	for _, s := range r.strands {
-		for i := 0; i < len(s.due) && s.plan != nil; i++ {
-			if err := s.row(&r.rows[s.due[i]]); err != nil {
+func (r *round) publish(readings []reading) error {
+	for i, due := range r.due {
+		for ; len(due) > 0 && readings[i].plan != nil; due = due[1:] {
+			if err := readings[i].row(&r.rows[due[0]]); err != nil {
 				return err
 			}
 		}
-		s.due = s.due[:0]
+		r.due[i] = r.due[i][:0]
 	}
 	clear(r.rows)
-	*r = round{rows: r.rows[:0], strands: r.strands[:0]}
+	r.rows, r.bytes = r.rows[:0], 0
 	return nil
+}
+
+// A sorter deals the rows of an unsorted read into rounds, in order per input table.
+type sorter struct {
+	strands    map[string]*strand // by ds_id
+	held       int                // the bytes of early rows
+	round      *round
+	free, full chan *round // free is closed when publishing has failed
+}
+
+type strand struct {
+	index int
+	next  int64
+	early map[int64]source.Entry
+}
+
+func (o *sorter) row(e *source.Entry) error {
+	s := o.strands[e.DSID]
+	switch {
+	case s == nil || e.EditNum < s.next:
+		return nil
+	case e.EditNum > s.next:
+		if s.early == nil {
+			s.early = map[int64]source.Entry{}
+		}
+		s.early[e.EditNum] = *e
+		if o.held += weigh(e); o.held > maxEarlyBytes {
+			return errDisordered
+		}
+		return nil
+	}
+	for o.deal(s, e); len(s.early) > 0; {
+		due, ok := s.early[s.next]
+		if !ok {
+			break
+		}
+		delete(s.early, s.next)
+		o.held -= weigh(&due)
+		o.deal(s, &due)
+	}
+	if o.round.bytes >= roundBytes {
+		o.full <- o.round
+		if o.round = <-o.free; o.round == nil {
+			return errUnpublished
+		}
+	}
+	return nil
+}
+
+func (o *sorter) deal(s *strand, e *source.Entry) {
+	r := o.round
+	r.due[s.index], r.rows, r.bytes = append(r.due[s.index], int32(len(r.rows))), append(r.rows, *e), r.bytes+weigh(e)
+	s.next++
 }
 
 // runStored is run for plain plans.
 func (r *reading) runStored(w storedScanner, finished func(*plan)) {
-	strands := make(map[string]*strand, len(r.waiting))
+	o := sorter{strands: make(map[string]*strand, len(r.waiting)), free: make(chan *round, rounds), full: make(chan *round, rounds)}
+	readings := make([]reading, 0, len(r.waiting))
 	for dsID, p := range r.waiting {
-		s := &strand{reading: reading{state: r.state, publisher: r.publisher, finished: finished}}
-		s.begin(p)
-		strands[dsID] = s
+		o.strands[dsID] = &strand{index: len(readings), next: p.want[0].first}
+		readings = append(readings, reading{state: r.state, publisher: r.publisher, finished: finished})
+		readings[len(readings)-1].begin(p)
 	}
-	var round round
-	held := 0
-	r.readErr = w.EntriesAsStored(r.ctx, r.spans, func(e *source.Entry) error {
-		s := strands[e.DSID]
-		switch {
-		case s == nil || s.plan == nil || e.EditNum < s.expected():
-			return nil
-		case e.EditNum > s.expected():
-			if s.early == nil {
-				s.early = map[int64]source.Entry{}
+	for range rounds {
+		o.free <- &round{due: make([][]int32, len(readings))}
+	}
+	var publishing sync.WaitGroup
+	publishing.Go(func() {
+		defer close(o.free)
+		for round := range o.full {
+			if r.appendErr = round.publish(readings); r.appendErr != nil {
+				return
 			}
-			s.early[e.EditNum] = *e
-			if held += weigh(e); held > maxEarlyBytes {
-				return errDisordered
-			}
-			return nil
+			o.free <- round
 		}
-		for round.add(s, e); len(s.early) > 0; {
-			due, ok := s.early[s.expected()]
-			if !ok {
-				break
-			}
-			delete(s.early, due.EditNum)
-			held -= weigh(&due)
-			round.add(s, &due)
-		}
-		if round.bytes >= roundBytes {
-			r.appendErr = round.publish()
-		}
-		return r.appendErr
 	})
-	if r.appendErr == nil {
-		r.appendErr = round.publish()
+	o.round = <-o.free
+	if r.readErr = w.EntriesAsStored(r.ctx, r.spans, o.row); o.round != nil {
+		o.full <- o.round
 	}
-	for _, s := range strands {
-		if s.plan != nil {
-			s.release(s.plan)
+	close(o.full)
+	publishing.Wait()
+	for i := range readings {
+		if p := readings[i].plan; p != nil {
+			readings[i].release(p)
 		}
 	}
 }

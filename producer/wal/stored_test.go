@@ -2,12 +2,14 @@ package wal
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/auditfeed/auditfeed/source"
 	"github.com/auditfeed/auditfeed/testenv"
+	"github.com/auditfeed/auditfeed/testenv/memfeed"
 )
 
 // heap stores the rows of all input tables in turn, and then as arrange likes.
@@ -66,5 +68,23 @@ func TestAnUnsortedBackfillIsInOrderHoweverTheRowsAreStored(t *testing.T) {
 				t.Errorf("%d reads, of which %d unsorted; want %d and 1", reads, h.scans, c.reads)
 			}
 		})
+	}
+}
+
+func TestAnUnsortedBackfillThatCannotPublishEndsAndIsTakenUpAgain(t *testing.T) {
+	for _, published := range []int{10, 5000, 11_999} { // in the first round, a later one and the last
+		r := onSQLite(t)
+		r.fill(oldWAL, dsA, 1, 6000, 1)
+		r.fill(oldWAL, dsB, 1, 6000, 1)
+		r.ctx, r.cancel = context.WithCancel(context.Background())
+		r.source = New(r.state, &heap{Warehouse: r.spy, arrange: slices.Clone[[]source.Entry]}, r.opts)
+		r.feed.CrashAfter(published)
+		<-r.poll().Wake
+		if _, err := r.tryPoll(); !errors.Is(err, memfeed.ErrCrash) {
+			t.Fatalf("after %d events: got %v, want the crash", published, err)
+		}
+		r.restart()
+		r.catchUp()
+		r.want("A:1-6000 B:1-6000")
 	}
 }
