@@ -22,19 +22,26 @@ func (c *collector) keepBulkRows(e *edit, rows []schemas.BulkRow) {
 			changes: c.changes(r.Cells, seenAt), complete: true,
 		})
 	}
-	slices.SortFunc(e.parts, func(a, b *edit) int { return compareRowID(a, *b.rowID) })
+	slices.SortFunc(e.parts, func(a, b *edit) int { return strings.Compare(*a.rowID, *b.rowID) })
 }
 
-func compareRowID(e *edit, id string) int { return strings.Compare(*e.rowID, id) }
+// part returns a bulk operation's row, or nil.
+func (e *edit) part(rowID string) *edit {
+	i, found := slices.BinarySearchFunc(e.parts, rowID, func(p *edit, id string) int { return strings.Compare(*p.rowID, id) })
+	if !found {
+		return nil
+	}
+	return e.parts[i]
+}
 
 // dropDoubtfulParts forgets the rows of an edit that is disputed, and those of a
-// copy if a later edit changed one of them without saying which.
+// copy if a later edit is of a row from it that is not plainly among them.
 func (t *Table) dropDoubtfulParts() {
 	for _, e := range t.edits {
 		if t.disputed[e.num] {
 			e.parts = nil
 		}
-		if prev := t.edit(e.prev); e.hasPrev && e.rowID == nil && prev != nil && prev.is(schemas.OpAppendFromQuery) {
+		if prev := t.edit(e.prev); e.hasPrev && prev != nil && prev.is(schemas.OpAppendFromQuery) && prev.part(value(e.rowID)) == nil {
 			prev.parts = nil
 		}
 	}
@@ -50,11 +57,11 @@ func (t *Table) computed(e *edit, col *column, at int64) (Value, *edit) {
 		if t.kept(col, f.num-1, f.num) {
 			continue
 		}
-		i, found := slices.BinarySearchFunc(f.parts, e.row.id, compareRowID)
-		if !found || f.parts[i].version < e.num || col.unstored {
+		part := f.part(e.row.id)
+		if part == nil || part.version < e.num || col.unstored {
 			break
 		}
-		if c := f.parts[i].changeOf(col); c != nil {
+		if c := part.changeOf(col); c != nil {
 			return c.new, f
 		}
 		return null, f

@@ -60,4 +60,10 @@ func (t *Table) pairColumns(present []*column) {
 	for i, e := range ops {
 		e.column, present[i].firstSeen, present[i].dated = present[i], e.num, true
 	}
+	// What a formula filled in afterwards, an earlier edit did not write.
+	for _, e := range t.edits {
+		for _, own := range append(slices.Clip(e.parts), e) {
+			own.changes = slices.DeleteFunc(own.changes, func(c change) bool { return e.num < c.column.firstSeen })
+		}
+	}
 }

@@ -180,7 +180,7 @@ func (t *Table) everHeld(r *row, col *column) (values []Value) {
 	for _, e := range r.edits {
 		if c := e.changeOf(col); c != nil && !e.is(schemas.OpDeleteRow) {
 			values = append(values, c.new)
-		} else if c == nil && e.is(schemas.OpAddRow) {
+		} else if c == nil && e.adds() {
 			v, _ := t.lookBack([]*edit{e}, col, e.num)
 			values = append(values, v)
 		} else if c == nil && !e.complete && !e.is(schemas.OpDeleteRow) {
@@ -188,11 +188,17 @@ func (t *Table) everHeld(r *row, col *column) (values []Value) {
 		}
 	}
 	for i, e := range r.edits {
-		if c := e.changeOf(col); c != nil && !c.old.isUnknown() && !e.is(schemas.OpAddRow) {
+		if c := e.changeOf(col); c != nil && !c.old.isUnknown() && !e.adds() {
 			values = append(values, c.old)
 		}
-		if !e.follows && !e.is(schemas.OpAddRow) {
+		if !e.follows && !e.adds() {
 			values = append(values, t.lookAhead(r.edits[i:], col, e.num))
+		}
+	}
+	for _, f := range t.formulas {
+		if i := through(r.edits, f.num); i > 0 && !r.edits[i-1].is(schemas.OpDeleteRow) && !t.kept(col, f.num-1, f.num) {
+			v, _ := t.computed(r.edits[i-1], col, f.num)
+			values = append(values, v)
 		}
 	}
 	return values

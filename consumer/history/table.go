@@ -128,7 +128,7 @@ func (t *Table) survey(others []*schemas.Event) {
 		readable := len(e.changes) > 0 && !slices.ContainsFunc(e.changes, func(c change) bool { return c.new.isUnknown() })
 		e.complete = !e.truncated && (joined || readable && e.is(schemas.OpUpdateRow))
 		for _, c := range e.changes {
-			c.column.unstored = c.column.unstored || joined && c.old.isUnknown()
+			c.column.unstored = c.column.unstored || (joined || e.rowID != nil && !e.rawNamesRow) && c.old.isUnknown()
 		}
 	}
 	t.copied = len(t.edits) > 0 && t.edits[0].is(schemas.OpCreateDatasheet) && !t.beginsEmpty()

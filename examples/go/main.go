@@ -1,5 +1,6 @@
-// This program prints each cell that changes in an input table. Copy it into a
-// module of your own: docs/consuming.md has the steps.
+// This program prints each cell that is edited in an input table, and leaves out
+// bulk copies. Copy it into a module of your own: docs/consuming.md has the
+// steps.
 package main
 
 import (

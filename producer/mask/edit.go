@@ -20,6 +20,10 @@ func (m *Masker) applyToEdit(e *schemas.Edit, p *policy) {
 	if p.strictest == keep {
 		return
 	}
+	// A formula may copy a masked column to a new code, which no rule knows.
+	if p.others < p.strictest && (e.Op == nil || *e.Op != schemas.OpAppendFromQuery) {
+		e.BulkRows = nil
+	}
 	m.applyToChanges(e.Changes, p)
 	for _, row := range e.BulkRows {
 		m.applyToChanges(row.Cells, p)

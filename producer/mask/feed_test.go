@@ -137,6 +137,25 @@ func TestAMaskedValueOrActorIsInNoByteThatLeaves(t *testing.T) {
 	}
 }
 
+func TestAFormulaCarriesNoMaskedColumnOutUnderANewCode(t *testing.T) {
+	for name, c := range map[string]struct {
+		rules mask.Rules
+		rows  int
+	}{
+		"one column": {mask.Rules{Rules: []mask.Rule{{Column: "SALARY1", Action: mask.Hash}}}, 0},
+		"all values": {mask.Rules{Values: mask.Hash}, 1},
+	} {
+		cast := schemas.Change{ColumnID: "NEWCODE1", NewValue: new("SECRET"), OldState: schemas.StateUnknown, NewState: schemas.StateKnown}
+		e := &schemas.Event{DSID: new(tableA), Edit: &schemas.Edit{
+			Op: new(schemas.OpAddColumnFromFormula), BulkRows: []schemas.BulkRow{{RowID: "r", Cells: []schemas.Change{cast}}},
+		}}
+		masker(c.rules).Apply(e)
+		if out := must(schemas.AppendJSON(nil, e)); bytes.Contains(out, []byte("SECRET")) || len(e.Edit.BulkRows) != c.rows {
+			t.Errorf("%s: %s", name, out)
+		}
+	}
+}
+
 func TestOtherColumnsKeepTheirValues(t *testing.T) {
 	w := simulate(t, true)
 	events, _ := w.publish(t, masker(mask.Rules{Rules: []mask.Rule{{Column: w.column.Code, Action: mask.Hash}}}))

@@ -2,14 +2,10 @@ package wal
 
 import (
 	"context"
-	"errors"
-	"math"
 	"slices"
 	"sort"
-	"strconv"
 	"strings"
 
-	"github.com/auditfeed/auditfeed/internal/refusal"
 	"github.com/auditfeed/auditfeed/schemas"
 	"github.com/auditfeed/auditfeed/source"
 )
@@ -17,28 +13,14 @@ import (
 // A join matches a data table's row versions with a batch of entries. It holds
 // two versions at a time, and keeps only the cells that the entries changed.
 type join struct {
+	layout
 	batch   []batched
 	numbers set // of the entries that need a version
-	bulk    bulk
-
-	id, rowVersion, tombstone int      // the indexes of those columns
-	columns                   []column // the users' own
-	known                     bool     // the indexes are set
 
 	rowID     string
 	last      version         // of that row
 	deletedBy optional[int64] // the row's tombstone, if its entry is still to be matched
 	cells     []cell          // backs the matches' cells
-}
-
-type column struct {
-	index int
-	code  string
-}
-
-type version struct {
-	number optional[int64]
-	values []source.Value
 }
 
 // A match is what the data table says of one entry.
@@ -51,55 +33,21 @@ type match struct {
 }
 
 func (j *join) run(ctx context.Context, w Warehouse, table source.Table) error {
-	first := j.numbers[0].first
-	if j.bulk.needsAll() {
-		first = -math.MaxInt64
-	}
-	if err := w.Versions(ctx, table, first, j.numbers.last(), j.row); err != nil {
+	if err := w.Versions(ctx, table, j.numbers[0].first, j.numbers.last(), j.row); err != nil {
 		return err
 	}
 	j.matchDelete()
-	j.bulk.endVersion(j.columns, math.MaxInt64)
-	return nil
-}
-
-func (j *join) readColumns(fields []source.Field) error {
-	j.id, j.rowVersion, j.tombstone, j.known = -1, -1, -1, true
-	for i, f := range fields {
-		switch strings.ToUpper(f.Name) {
-		case "ID":
-			j.id = i
-		case "ROW_VERSION":
-			j.rowVersion = i
-		case "TOMBSTONE_VERSION":
-			j.tombstone = i
-		case "SEQ_NUM", "UPDATED_BY", "UPDATED_AT":
-		default:
-			j.columns = append(j.columns, column{i, f.Name})
-		}
-	}
-	if min(j.id, j.rowVersion, j.tombstone) < 0 {
-		return refusal.Setting(errors.New("it lacks ID, ROW_VERSION or TOMBSTONE_VERSION"), "")
-	}
 	return nil
 }
 
 func (j *join) row(row source.Row) error {
-	if !j.known {
-		if err := j.readColumns(row.Columns); err != nil {
-			return err
-		}
+	id, number, tombstone, err := j.read(row)
+	if !number.ok {
+		return err
 	}
-	id, number, tombstone := row.Values[j.id], versionNumber(row.Values[j.rowVersion]), versionNumber(row.Values[j.tombstone])
-	if id.Null || !number.ok {
-		return nil
-	}
-	if len(j.bulk.entries) > 0 {
-		j.bulk.add(j.columns, id.Text, number.value, tombstone, row.Values)
-	}
-	if id.Text != j.rowID {
+	if id != j.rowID {
 		j.matchDelete()
-		j.rowID, j.last.number = id.Text, optional[int64]{}
+		j.rowID, j.last.number = id, optional[int64]{}
 	}
 	// A tombstone may be on a version of its own, or on any that it ended. Either
 	// way the row's last cells are those of the last version before it.
@@ -114,7 +62,7 @@ func (j *join) row(row source.Row) error {
 	}
 	j.deletedBy = tombstone.or(j.deletedBy)
 	if j.last.number == number {
-		if !sameCells(j.columns, j.last.values, row.Values) { // two versions with one number: neither can be trusted
+		if !j.sameCells(j.last.values, row.Values) { // two versions with one number: neither can be trusted
 			if b := j.entry(number.value); b != nil {
 				b.match.agrees = false
 			}
@@ -122,24 +70,11 @@ func (j *join) row(row source.Row) error {
 		}
 		return nil
 	}
-	if b := j.entry(number.value); b != nil && b.bulk == nil && b.op.name.value != schemas.OpDeleteRow {
+	if b := j.entry(number.value); b != nil && b.op.name.value != schemas.OpDeleteRow {
 		j.match(b, row.Values)
 	}
 	j.last = version{number, append(j.last.values[:0], row.Values...)}
 	return nil
-}
-
-func sameCells(columns []column, a, b []source.Value) bool {
-	return !slices.ContainsFunc(columns, func(c column) bool { return a[c.index] != b[c.index] })
-}
-
-func versionNumber(v source.Value) optional[int64] {
-	if v.Null {
-		return optional[int64]{}
-	}
-	whole, fraction, _ := strings.Cut(v.Text, ".")
-	n, err := strconv.ParseInt(whole, 10, 64)
-	return optional[int64]{n, err == nil && strings.Trim(fraction, "0") == ""}
 }
 
 // entry returns the batch's entry of a number, if it needs a version.

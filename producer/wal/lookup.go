@@ -135,24 +135,20 @@ func (s *Source) probeDataSchemas(ctx context.Context, plans []*plan, now time.T
 // items are ready and, if not all, why.
 func (w *publisher) lookUp(batch []batched) (ready int, why outcome) {
 	l, now := &w.plan.lookup, w.opts.Now()
-	wanted := func(b *batched) bool {
-		op := b.op.name.value
-		return (isRowOp(op) || isBulkOp(op)) && (!b.late || !w.plan.ledger.published.has(b.entry.EditNum))
-	}
-	j := join{batch: batch}
+	j, g := join{batch: batch}, bulk{}
 	for i := range batch {
-		if b := &batch[i]; wanted(b) {
+		switch b := &batch[i]; {
+		case b.late && w.plan.ledger.published.has(b.entry.EditNum):
+		case isRowOp(b.op.name.value):
 			j.numbers = j.numbers.extend(run{b.entry.EditNum, b.entry.EditNum})
-			if isBulkOp(b.op.name.value) {
-				j.bulk.want(b)
-			}
+		case isBulkOp(b.op.name.value):
+			g.want(b)
 		}
 	}
 	if len(j.numbers) > 0 && !l.awaited {
-		if err := j.run(w.ctx, w.warehouse, l.table.name); err != nil {
-			if w.ctx.Err() != nil || !refusal.Is(err) && !l.lastTry {
-				return 0, versionsFailed
-			}
+		if err := j.run(w.ctx, w.warehouse, l.table.name); w.worthRetrying(err) {
+			return 0, versionsFailed
+		} else if err != nil {
 			if l.table.failedAt.Swap(now.UnixNano()) == 0 {
 				w.opts.Log.Warn("cannot read a data table, so its old values are unknown",
 					"source", w.opts.Name, "table", l.table.name.String(), "error", err)
@@ -162,11 +158,18 @@ func (w *publisher) lookUp(batch []batched) (ready int, why outcome) {
 		}
 		l.table.failedAt.Store(0)
 	}
+	if len(g.entries) > 0 && !l.awaited {
+		if err := g.run(w.ctx, w.warehouse, l.table.name); w.worthRetrying(err) {
+			return 0, versionsFailed
+		} else if err != nil {
+			w.opts.Log.Warn("cannot read the rows of a bulk operation", "source", w.opts.Name, "table", l.table.name.String(), "error", err)
+		}
+	}
 	for i := range batch {
 		b := &batch[i]
-		fresh, lags := w.isFresh(&b.entry, now), b.match.rows == 0 && wanted(b)
+		fresh, lags := w.isFresh(&b.entry, now), b.match.rows == 0 && j.numbers.has(b.entry.EditNum)
 		if b.bulk != nil {
-			lags = j.bulk.lags(b.bulk, fresh)
+			lags = g.lags(b.bulk, fresh)
 		}
 		switch {
 		case lags && fresh && w.opts.OldValuesWait >= 0 && !l.waited.has(b.entry.EditNum):
@@ -179,6 +182,10 @@ func (w *publisher) lookUp(batch []batched) (ready int, why outcome) {
 		}
 	}
 	return len(batch), complete
+}
+
+func (w *publisher) worthRetrying(err error) bool {
+	return err != nil && (w.ctx.Err() != nil || !refusal.Is(err) && !w.plan.lookup.lastTry)
 }
 
 // isFresh reports whether the data table may still be catching up with an entry.

@@ -97,15 +97,17 @@ func TestABulkOperationHasAllItsRowsOrNone(t *testing.T) {
 		versions string
 		want     string
 	}{
-		"a copy":                    {copied, 0, `('q', 3, NULL, 'z', '1'), ('r', 9, 10, 'a', NULL), ('s', 9, NULL, NULL, NULL), ('s', 11, NULL, 'b', '2')`, `r@9 T:null>"a"; s@9 `},
-		"a copy that never shows":   {copied, 0, `('q', 3, NULL, 'z', '1')`, ``},
-		"a copied row with a past":  {copied, old, `('q', 9, NULL, 'z', '1'), ('r', 3, NULL, 'a', '1'), ('r', 9, NULL, 'b', '1')`, ``},
-		"a copied row twice":        {copied, old, `('q', 9, NULL, 'z', '1'), ('r', 9, NULL, 'a', '1'), ('r', 9, NULL, 'b', '1')`, ``},
-		"a copy that is too large":  {copied, old, `('q', 9, NULL, 'z', '1'), ('r', 9, NULL, ` + large + `, '1'), ('s', 9, NULL, ` + large + `, '1')`, ``},
-		"a formula that fills":      {formula, old, `('r', 1, NULL, 'z', '1'), ('r', 3, 10, 'a', '1'), ('s', 10, NULL, 'b', '2')`, `r@3 T:?>"a" N:?>"1"`},
-		"a formula with versions":   {formula, 0, `('r', 3, NULL, 'a', NULL), ('r', 9, NULL, 'a', '1')`, `r@9 T:?>"a" N:?>"1"`},
-		"a formula after deletions": {formula, old, `('p', 1, 5, 'x', '1'), ('q', 2, NULL, 'y', '1'), ('q', 6, 6, 'y', '1'), ('r', 3, NULL, 'a', NULL), ('s', 4, NULL, 'b', '1'), ('s', 4, 7, 'b', '1')`, `r@3 T:?>"a"`},
-		"a formula maybe not done":  {formula, 0, `('r', 3, NULL, 'a', NULL)`, ``},
+		"a copy":                     {copied, 0, `('q', 3, NULL, 'z', '1'), ('r', 9, 10, 'a', NULL), ('s', 9, NULL, NULL, NULL), ('s', 11, NULL, 'b', '2')`, `r@9 T:null>"a"; s@9 `},
+		"a copy that never shows":    {copied, 0, `('q', 3, NULL, 'z', '1')`, ``},
+		"a copied row with a past":   {copied, old, `('q', 9, NULL, 'z', '1'), ('r', 3, NULL, 'a', '1'), ('r', 9, NULL, 'b', '1')`, ``},
+		"a copied row twice":         {copied, old, `('q', 9, NULL, 'z', '1'), ('r', 9, NULL, 'a', '1'), ('r', 9, NULL, 'b', '1')`, ``},
+		"a copy that is too large":   {copied, old, `('q', 9, NULL, 'z', '1'), ('r', 9, NULL, ` + large + `, '1'), ('s', 9, NULL, ` + large + `, '1')`, ``},
+		"a formula that fills":       {formula, old, `('r', 1, NULL, 'z', '1'), ('r', 3, 10, 'a', '1'), ('s', 10, NULL, 'b', '2')`, `r@3 T:?>"a" N:?>"1"`},
+		"a formula with versions":    {formula, 0, `('r', 3, NULL, 'a', NULL), ('r', 9, NULL, 'a', '1')`, `r@9 T:?>"a" N:?>"1"`},
+		"a formula after deletions":  {formula, old, `('p', 1, 5, 'x', '1'), ('q', 2, NULL, 'y', '1'), ('q', 6, 6, 'y', '1'), ('r', 3, NULL, 'a', NULL), ('s', 4, NULL, 'b', '1'), ('s', 4, 7, 'b', '1')`, `r@3 T:?>"a"`},
+		"a tombstone further back":   {formula, old, `('p', 1, 7, 'x', '1'), ('p', 5, NULL, 'y', '1'), ('r', 3, NULL, 'a', NULL)`, `r@3 T:?>"a"`},
+		"a formula and a later edit": {formula, 0, `('r', 3, NULL, 'a', NULL), ('r', 10, NULL, 'b', NULL)`, `r@3 T:?>"a"`},
+		"a formula maybe not done":   {formula, 0, `('r', 3, NULL, 'a', NULL)`, ``},
 	} {
 		t.Run(name, func(t *testing.T) {
 			onEach(t, func(r *rig) {
@@ -120,6 +122,24 @@ func TestABulkOperationHasAllItsRowsOrNone(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestBulkRowsThatCannotBeReadLeaveOtherEditsTheirOldValues(t *testing.T) {
+	onEach(t, func(r *rig) {
+		r.spy.before = func(method string, _ []source.Table) error {
+			if method == "Versions" && r.spy.calls[method]%2 == 0 {
+				return errors.New("timeout")
+			}
+			return nil
+		}
+		r.version(`('r', 3, NULL, 'a', '1'), ('r', 4, NULL, 'b', '1'), ('s', 5, NULL, 'c', NULL)`)
+		r.insert(walA, dsA, 4, r.now(), setT, nil)
+		r.insert(walA, dsA, 5, r.now(), `{"appendFromQuery":{}}`, nil)
+		r.catchUp()
+		if events := r.fresh(); len(events) != 2 || changesOf(events[0]) != `T/text:"a">"b"` || bulkRowsOf(events[1]) != "" {
+			r.Fatalf("published %s", story(events))
+		}
+	})
 }
 
 func TestALaggingVersionHoldsOnlyItsTableAndOnlyBriefly(t *testing.T) {
