@@ -27,7 +27,10 @@ delivers the rest, and exits with 3.
   auditfeed replay --to postgres://loader@db/audit --resume audit.resume
   auditfeed replay --offsets edits/3:100-199`,
 		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return a.Replay(cmd.Context(), d, offsets, resume) },
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			defaultGC(200) // little stays on the heap, and the whole feed passes through it
+			return a.Replay(cmd.Context(), d, offsets, resume)
+		},
 	}
 	cmd.Flags().StringVar(&d.To, "to", "-", sinkUsage+", or - for stdout")
 	cmd.Flags().StringVar(&d.Format, "format", "", formatUsage()+" (default: the one that suits the sink)")
