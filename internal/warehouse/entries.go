@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"strings"
 
 	"github.com/auditfeed/auditfeed/source"
@@ -81,21 +82,31 @@ func (r *Reader) Versions(ctx context.Context, table source.Table, first, last i
 		id, version := d.key(c[0].name, c[0].typ).Expr, d.Integer(c[1].name, c[1].typ)
 		wanted := fmt.Sprintf("%[1]s BETWEEN %[3]d AND %[4]d OR %[2]s BETWEEN %[3]d AND %[4]d", version, d.Integer(c[2].name, c[2].typ), first, last)
 		// Users add columns at any time, so the remembered ones will not do for w.*.
-		sql := fmt.Sprintf("SELECT * FROM (SELECT w.*, %[1]s AS auditfeed_id, %[2]s AS auditfeed_version,"+
+		all, order := fmt.Sprintf("SELECT w.*, %s AS auditfeed_id, %s AS auditfeed_version", id, version), "auditfeed_id, auditfeed_version"
+		if first == -math.MaxInt64 { // no version lies before, so none needs looking for
+			return r.Select(ctx, fmt.Sprintf("%s FROM %s w WHERE %s", all, d.Name(table), wanted), order, asRows(2, each))
+		}
+		sql := fmt.Sprintf("SELECT * FROM (%[5]s,"+
 			" CASE WHEN %[3]s THEN 1 ELSE LEAD(CASE WHEN %[3]s THEN 1 END) OVER (PARTITION BY %[1]s ORDER BY %[2]s) END AS auditfeed_wanted"+
 			" FROM %[4]s w WHERE %[1]s IN (SELECT %[1]s FROM %[4]s w WHERE %[3]s)) x WHERE auditfeed_wanted = 1",
-			id, version, wanted, d.Name(table))
-		return r.Select(ctx, sql, "auditfeed_id, auditfeed_version", asRows(3, each))
+			id, version, wanted, d.Name(table), all)
+		return r.Select(ctx, sql, order, asRows(3, each))
 	})
 }
 
 // asRows leaves out the last few columns, which are the statement's own.
 func asRows(own int, each func(source.Row) error) RowFunc {
 	var row source.Row
+	var joined []byte
 	return func(fields []source.Field, cells [][]byte) error {
 		row.Columns, row.Values = fields[:len(fields)-own], row.Values[:0]
-		for _, cell := range cells[:len(row.Columns)] {
-			row.Values = append(row.Values, Value(cell))
+		cells, joined = cells[:len(row.Columns)], joined[:0]
+		for _, cell := range cells {
+			joined = append(joined, cell...)
+		}
+		rest := string(joined) // one allocation holds all the texts
+		for _, cell := range cells {
+			row.Values, rest = append(row.Values, source.Value{Text: rest[:len(cell)], Null: cell == nil}), rest[len(cell):]
 		}
 		return each(row)
 	}

@@ -33,7 +33,11 @@ type match struct {
 }
 
 func (j *join) run(ctx context.Context, w Warehouse, table source.Table) error {
-	if err := w.Versions(ctx, table, j.numbers[0].first, j.numbers.last(), j.row); err != nil {
+	first := j.numbers[0].first
+	if j.batch[0].entry.EditNum <= 1 {
+		first = fromTheStart // much the same rows, by a cheaper query
+	}
+	if err := w.Versions(ctx, table, first, j.numbers.last(), j.row); err != nil {
 		return err
 	}
 	j.matchDelete()
@@ -125,7 +129,7 @@ func (j *join) match(b *batched, after []source.Value) {
 // reports false if the table contradicts one of the entry's values.
 func (j *join) diff(named []cell, before, after []source.Value) ([]cell, bool) {
 	if room := len(named) + len(j.columns); cap(j.cells)-len(j.cells) < room {
-		j.cells = make([]cell, 0, max(room, min(512, 2*len(j.batch))))
+		j.cells = make([]cell, 0, max(room, 2*cap(j.cells))) // earlier matches keep the old ones
 	}
 	cells := j.cells[len(j.cells):]
 	cells = append(cells, named...)

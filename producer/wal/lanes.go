@@ -15,8 +15,8 @@ const (
 	pollRows = 10_000
 	// liveRows is the largest plan that is read apart from a backfill.
 	liveRows = 1_000
-	// maxLanes leaves room for a large paste beside a long backfill.
-	maxLanes = 2
+	// maxLanes leaves room for a large paste beside a long backfill, which may take two.
+	maxLanes = 3
 )
 
 // lanes run long reads beside the polls. A backfill is one statement, not a
@@ -40,13 +40,16 @@ func (s *Source) dispatch(ctx context.Context, out producer.Output, plans []*pla
 	small, large := split(plans)
 	switch {
 	case len(large) == 0:
-	case s.lanes.open < maxLanes:
-		r := s.newReading(ctx, out, large)
-		run := r.run
-		if w, ok := s.warehouse.(storedScanner); ok && !s.disordered && !slices.ContainsFunc(large, func(p *plan) bool { return !p.plain() }) {
-			run = func(finished func(*plan)) { r.runStored(w, finished) }
+	case s.lanes.open == 0 && len(large) > 1 && slices.ContainsFunc(large, func(p *plan) bool { return p.lookup.table != nil }):
+		// While one half waits for its old values, the other is published.
+		var halves [2][]*plan
+		for i, p := range large {
+			halves[i%2] = append(halves[i%2], p)
 		}
-		s.lanes.start(r, run)
+		s.startLane(ctx, out, halves[0])
+		s.startLane(ctx, out, halves[1])
+	case s.lanes.open < maxLanes:
+		s.startLane(ctx, out, large)
 	default:
 		s.abandon(large)
 		for _, p := range large {
@@ -59,6 +62,15 @@ func (s *Source) dispatch(ctx context.Context, out producer.Output, plans []*pla
 	r := s.newReading(ctx, out, small)
 	r.run(s.settle)
 	return s.outcomeOf(r)
+}
+
+func (s *Source) startLane(ctx context.Context, out producer.Output, plans []*plan) {
+	r := s.newReading(ctx, out, plans)
+	run := r.run
+	if w, ok := s.warehouse.(storedScanner); ok && !s.disordered && !slices.ContainsFunc(plans, func(p *plan) bool { return !p.plain() }) {
+		run = func(finished func(*plan)) { r.runStored(w, finished) }
+	}
+	s.lanes.start(r, run)
 }
 
 func split(plans []*plan) (small, large []*plan) {

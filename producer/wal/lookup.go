@@ -135,7 +135,8 @@ func (s *Source) probeDataSchemas(ctx context.Context, plans []*plan, now time.T
 // items are ready and, if not all, why.
 func (w *publisher) lookUp(batch []batched) (ready int, why outcome) {
 	l, now := &w.plan.lookup, w.opts.Now()
-	j, g := join{batch: batch}, bulk{}
+	j, g := join{batch: batch, cells: w.cells[:0]}, bulk{}
+	defer func() { w.cells = j.cells }()
 	for i := range batch {
 		switch b := &batch[i]; {
 		case b.late && w.plan.ledger.published.has(b.entry.EditNum):

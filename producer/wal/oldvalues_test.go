@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -231,6 +232,21 @@ func TestOldValuesCostOneQueryABatchAndNothingWhenIdleOrOff(t *testing.T) {
 		r.add(walA, dsA, batchRows+2)
 		r.catchUp()
 		r.wantCost("[Entries:1 Numbers:1 Probe:1 Tally:1]")
+	})
+}
+
+func TestABackfillWithOldValuesIsReadInTwoHalves(t *testing.T) {
+	onEach(t, func(r *rig) {
+		r.spy.stamps = frozenTokens
+		r.version(`('last', 6000, NULL, 'a', NULL)`)
+		r.fill(oldWAL, dsA, 1, 6000, 1)
+		r.fill(oldWAL, dsB, 1, 6000, 1)
+		r.catchUp()
+		r.want("A:1-6000 B:1-6000")
+		found := slices.ContainsFunc(r.feed.Events(), func(e *schemas.Event) bool { return e.EventID == dsA+":6000" && changesOf(e) == `T:null>"a"` })
+		if reads := r.spy.calls["Entries"]; reads != 2 || !found {
+			r.Fatalf("%d reads; the last edit has its values: %t", reads, found)
+		}
 	})
 }
 

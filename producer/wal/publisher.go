@@ -36,6 +36,7 @@ type publisher struct {
 	op      operation
 	batch   []batched
 	bytes   int
+	cells   []cell // each join's, in turn
 }
 
 // A batched item has been parsed, and may have been found in the data table.

@@ -2,6 +2,7 @@ package wal
 
 import (
 	"errors"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -9,6 +10,10 @@ import (
 	"github.com/auditfeed/auditfeed/internal/refusal"
 	"github.com/auditfeed/auditfeed/source"
 )
+
+// fromTheStart, as the first version to read, spares a warehouse the search for
+// the one before each.
+const fromTheStart = -math.MaxInt64
 
 // A layout is where a data table's rows keep what. It is learnt from the first.
 type layout struct {

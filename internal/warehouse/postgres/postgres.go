@@ -41,7 +41,9 @@ type Warehouse struct {
 }
 
 // poolSize has room for every call at once, so that a long read holds up no other.
-const poolSize = 16
+// With fewer than leastPool, reads could hold every connection while each waits for
+// one to look up old values.
+const poolSize, leastPool = 16, 5
 
 // The URL may override these. A large sort took more CPU with a work_mem of either
 // 4MB or 64MB, and more again when only keys were sorted and rows fetched by ctid.
@@ -132,6 +134,9 @@ func configure(u *url.URL, q url.Values) (*pgxpool.Config, error) {
 			e.ConnString = "the source's URL"
 		}
 		return nil, refusal.Setting(secret.Scrub(err, q.Get("sslpassword")), "correct that parameter")
+	}
+	if config.MaxConns < leastPool {
+		return nil, refusal.Setting(fmt.Errorf("pool_max_conns is %d", config.MaxConns), fmt.Sprint("raise it to at least ", leastPool))
 	}
 	c := config.ConnConfig
 	c.ConnectTimeout = cmp.Or(c.ConnectTimeout, 15*time.Second)

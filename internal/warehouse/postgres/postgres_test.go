@@ -117,6 +117,8 @@ func TestWrongSettingsAndGrantsAreRefused(t *testing.T) {
 		_, err := open(t, url, warehouse.Options{}).Probe(t.Context(), source.Scope{})
 		refused(t, err, hint)
 	}
+	_, err := Open(good+"&pool_max_conns=4", warehouse.Options{})
+	refused(t, err, "at least 5")
 
 	w := open(t, good, warehouse.Options{})
 	stamps, err := w.Probe(t.Context(), source.Scope{})

@@ -32,7 +32,9 @@ type watched struct {
 	source.Table
 	storage string
 	// plain is true for an ordinary table whose pages the role may read.
-	plain    bool
+	plain bool
+	// data is true for an input table's data, whose WAL tells of every change.
+	data     bool
 	reported writes // by the latest listing
 	token    string
 	tail     tail
@@ -76,7 +78,7 @@ func (w *Warehouse) probe(ctx context.Context, scope source.Scope) ([]source.Sta
 		}
 		tables = append(tables, t)
 		switch {
-		case !t.plain || !s.scannable:
+		case !t.plain || t.data || !s.scannable:
 			t.token = s.snapshot
 		case t.tail.snapshot != s.snapshot || t.tail.reported != t.reported:
 			due = append(due, t)
@@ -116,6 +118,7 @@ func (w *Warehouse) list(ctx context.Context, s survey) ([]*watched, error) {
 		t := gone[name]
 		if t == nil || t.storage != string(cells[2]) {
 			t = &watched{Table: name, storage: string(cells[2])}
+			_, t.data = source.DataTable(name)
 			w.Forget(name)
 		}
 		delete(gone, name)

@@ -6,6 +6,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"strconv"
 	"strings"
 	"time"
 
@@ -62,14 +63,15 @@ func (q querier) Query(ctx context.Context, sql string, each warehouse.RowFunc) 
 // eachRow returns only each's error.
 func eachRow(result *pgconn.ResultReader, types *pgtype.Map, each warehouse.RowFunc) error {
 	var fields []source.Field
+	var room [][64]byte // for each column's new spelling
 	for result.NextRow() {
 		columns, cells := result.FieldDescriptions(), result.Values()
 		if fields == nil {
-			fields = describe(columns, types)
+			fields, room = describe(columns, types), make([][64]byte, len(columns))
 		}
 		for i, cell := range cells {
 			if cell != nil {
-				cells[i] = respell(cell, columns[i].DataTypeOID)
+				cells[i] = respell(cell, columns[i].DataTypeOID, room[i][:0])
 			}
 		}
 		if err := each(fields, cells); err != nil {
@@ -91,15 +93,15 @@ func describe(columns []pgconn.FieldDescription, types *pgtype.Map) []source.Fie
 }
 
 // respell turns PostgreSQL's text for a value into a source.Value's.
-func respell(cell []byte, typ uint32) []byte {
+func respell(cell []byte, typ uint32, room []byte) []byte {
 	switch typ {
 	case pgtype.BoolOID:
-		return fmt.Append(nil, string(cell) == "t")
+		return strconv.AppendBool(room, string(cell) == "t")
 	case pgtype.ByteaOID:
 		return bytes.TrimPrefix(cell, []byte(`\x`))
 	case pgtype.TimestampOID, pgtype.TimestamptzOID:
 		if t := warehouse.ParseTime(cell); !t.IsZero() {
-			return t.AppendFormat(nil, time.RFC3339Nano)
+			return t.AppendFormat(room, time.RFC3339Nano)
 		}
 	}
 	return cell
