@@ -190,8 +190,8 @@ func (s *survey) read(ctx context.Context, t *trail, to int64) error {
 func (s *survey) take(ctx context.Context, t *trail, verdicts []seal.Verdict) error {
 	for _, v := range verdicts {
 		first, last := v.Offsets()
-		switch {
-		case v.Class == seal.Accepted:
+		switch v.Class {
+		case seal.Accepted:
 			if v.Broken && t.broken == nil {
 				t.broken = &Obstacle{
 					Cause:   fmt.Sprintf("the chain of seals is broken at %s offset %d: batch %d does not follow batch %d", t.Partition, first, v.Seal.Number, v.After.Number),
@@ -203,7 +203,7 @@ func (s *survey) take(ctx context.Context, t *trail, verdicts []seal.Verdict) er
 				return err
 			}
 			t.saw(v.Records[0].Producer)
-		case v.Class == seal.Fence:
+		case seal.Fence:
 			switch fault, err := seal.CheckOpening(ctx, s.decoder, &v.Records[0]); {
 			case err != nil:
 				return err
@@ -212,7 +212,7 @@ func (s *survey) take(ctx context.Context, t *trail, verdicts []seal.Verdict) er
 			default:
 				t.foreign = append(t.foreign, [2]int64{first, last})
 			}
-		case v.Class == seal.Trimmed:
+		case seal.Trimmed:
 			// Only a reset gets past these. To publish them again would be a certain
 			// repeat, while forging them takes the right to trim the topic.
 			if err := s.fold(ctx, t, v.Records); err != nil {
