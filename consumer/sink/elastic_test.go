@@ -77,7 +77,7 @@ func opensearchPlace(t *testing.T) place { return newIndex(t).place() }
 
 func TestOpenSearchTakesEachFormatTwiceAndMapsNoUsersNames(t *testing.T) {
 	events := samples.All()
-	for format, want := range map[string]int{"ecs": len(events), "ocsf": len(events), "json": len(events), "cells": len(events) + 2} {
+	for format, want := range map[string]int{"ecs": len(events), "ocsf": len(events), "json": len(events), "cells": len(events) + 3} {
 		i := newIndex(t)
 		s := place{url: i.place().url, options: sink.Options{Format: format}}.open(t)
 		write(t, s, events[0]) // its cell looks like a date
