@@ -149,6 +149,7 @@ func (s *storm) calm() {
 	for _, h := range s.held {
 		s.check(h.Commit(context.Background()))
 	}
+	s.pass(s.opts.OldValuesWait) // a formula that no edit follows waits all of it
 	s.catchUp()
 }
 
