@@ -111,7 +111,8 @@ func (t *Table) At(editNum int64, f Filter) (*Snapshot, error) {
 	}
 	named := 0
 	for _, col := range t.columns {
-		exists := filled[col] && !col.dated || !t.widenings.any(at, col.firstSeen)
+		// One that only the catalog names may be from an edit that the feed has yet to get.
+		exists := filled[col] && !col.dated || col.firstSeen != never && !t.widenings.any(at, col.firstSeen)
 		if exists {
 			named++
 		}
