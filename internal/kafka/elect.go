@@ -54,16 +54,42 @@ func keepIncumbent(_ context.Context, members []Member) ([]Share, error) {
 // process stands by instead; but with nobody else in the group, whoever fenced it
 // is outside the election, and to lead again would take the feed back.
 func (c *Client) Lead(ctx context.Context, e Election, work func(context.Context) error) error {
+	if e.Once {
+		return c.leadOnce(ctx, e, work)
+	}
 	var fenced error
 	for {
 		cand := &candidate{Election: e, group: c.Group(e.Group, e.Session), work: work, fenced: fenced}
 		err := cand.run(ctx)
-		if !errors.Is(err, ErrFenced) || e.Once || cand.fenced != nil {
+		if !errors.Is(err, ErrFenced) || cand.fenced != nil {
 			return err
 		}
 		c.cfg.Log.Warn("fenced by another publisher", "cause", err)
 		fenced = err
 	}
+}
+
+// How a candidate that does not stand by ends when another is elected.
+var (
+	errPassedOver = errors.New("another was elected before the work began")
+	errUnseated   = errors.New("another was elected during the work")
+)
+
+// leadOnce gives up only at the second election that it loses. A broker counts a
+// process that died while it waited to join, so the first winner may be dead; to
+// win again, it has to ask again.
+func (c *Client) leadOnce(ctx context.Context, e Election, work func(context.Context) error) error {
+	stand := func() error {
+		return (&candidate{Election: e, group: c.Group(e.Group, e.Session), work: work}).run(ctx)
+	}
+	err := stand()
+	if errors.Is(err, errPassedOver) {
+		err = stand()
+	}
+	if errors.Is(err, errPassedOver) || errors.Is(err, errUnseated) {
+		return refusal.State(fmt.Errorf("another process is publishing this feed (see group %s)", e.Group), "it was left alone, and publishes all that this run would have")
+	}
+	return err
 }
 
 // candidate is one membership of the group.
@@ -135,8 +161,10 @@ func (c *candidate) take(ctx context.Context, role string, announced bool) error
 		c.start(ctx)
 	case role == standBy && (leading || !announced):
 		_ = c.stop() // whatever it leaves undone, the new leader does
-		if c.Once {
-			return refusal.State(fmt.Errorf("another process is publishing this feed (see group %s)", c.Group), "it was left alone, and publishes all that this run would have")
+		if c.Once && leading {
+			return errUnseated
+		} else if c.Once {
+			return errPassedOver
 		}
 		c.tell(false)
 	}
