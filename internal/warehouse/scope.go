@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/auditfeed/auditfeed/internal/refusal"
+	"github.com/auditfeed/auditfeed/internal/wildcard"
 	"github.com/auditfeed/auditfeed/source"
 )
 
@@ -14,8 +15,6 @@ import (
 // case is ignored.
 type Pattern struct {
 	Database, Schema string
-
-	database, schema *regexp.Regexp
 }
 
 // Patterns are a Scope's schemas.
@@ -27,7 +26,7 @@ type Patterns []Pattern
 func ParseScope(scope source.Scope, database string, schemas ...string) Patterns {
 	var patterns Patterns
 	add := func(database, schema string) {
-		patterns = append(patterns, Pattern{database, schema, glob(database), glob(schema)})
+		patterns = append(patterns, Pattern{database, schema})
 	}
 	for _, s := range scope.Schemas {
 		if m := qualified.FindStringSubmatch(s); m != nil {
@@ -53,22 +52,17 @@ func unquote(name string) string {
 	return strings.ReplaceAll(name[1:len(name)-1], `""`, `"`)
 }
 
-func glob(pattern string) *regexp.Regexp {
-	quoted := regexp.QuoteMeta(strings.ToValidUTF8(pattern, "?"))
-	return regexp.MustCompile(`(?is)^` + strings.NewReplacer(`\\`, `\\`, `\*`, ".*", `\?`, ".").Replace(quoted) + `$`)
-}
-
 // HasWildcard reports whether a part of a pattern can match several names.
 func HasWildcard(part string) bool { return strings.ContainsAny(part, "*?") }
 
 // MatchDatabase reports whether the pattern can match a schema of the database.
 func (p Pattern) MatchDatabase(database string) bool {
-	return p.Database == "" || p.database.MatchString(database)
+	return p.Database == "" || wildcard.Match(p.Database, database)
 }
 
 // Match reports whether the pattern matches a schema.
 func (p Pattern) Match(database, schema string) bool {
-	return p.MatchDatabase(database) && p.schema.MatchString(schema)
+	return p.MatchDatabase(database) && wildcard.Match(p.Schema, schema)
 }
 
 // Match reports whether any of the patterns matches a schema.

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/auditfeed/auditfeed/internal/refusal"
+	"github.com/auditfeed/auditfeed/internal/wildcard"
 	"github.com/auditfeed/auditfeed/source"
 )
 
@@ -146,30 +147,5 @@ func (p pattern) table() source.Table {
 
 func matchAny(patterns []pattern, t source.Table) bool {
 	levels := []string{t.Database, t.Schema, t.Name}
-	return slices.ContainsFunc(patterns, func(p pattern) bool {
-		return slices.EqualFunc(p, levels[3-len(p):], func(glob, name string) bool {
-			return glob == "*" || match([]rune(glob), []rune(strings.ToLower(name)))
-		})
-	})
-}
-
-// match is path.Match without its escapes, classes and slashes, any of which
-// can be part of a table's name.
-func match(glob, name []rune) bool {
-	g, n, star, resume := 0, 0, -1, 0
-	for n < len(name) {
-		switch {
-		case g < len(glob) && glob[g] == '*':
-			star, resume = g, n
-			g++
-		case g < len(glob) && (glob[g] == '?' || glob[g] == name[n]):
-			g, n = g+1, n+1
-		case star >= 0:
-			resume++
-			g, n = star+1, resume
-		default:
-			return false
-		}
-	}
-	return strings.Trim(string(glob[g:]), "*") == ""
+	return slices.ContainsFunc(patterns, func(p pattern) bool { return slices.EqualFunc(p, levels[3-len(p):], wildcard.Match) })
 }

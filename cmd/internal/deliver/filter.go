@@ -4,7 +4,6 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -13,6 +12,7 @@ import (
 	"github.com/auditfeed/auditfeed/internal/feed"
 	"github.com/auditfeed/auditfeed/internal/refusal"
 	"github.com/auditfeed/auditfeed/internal/strict"
+	"github.com/auditfeed/auditfeed/internal/wildcard"
 	"github.com/auditfeed/auditfeed/schemas"
 	"github.com/auditfeed/auditfeed/source"
 )
@@ -30,7 +30,7 @@ type Selection struct {
 type Filter struct {
 	from, until         time.Time
 	kinds, dsIDs        []string
-	tables, actors, ops *regexp.Regexp
+	tables, actors, ops []string // with wildcards
 	heartbeats          bool
 	// identity is the same for all spellings of one Selection, and empty for none.
 	identity string
@@ -60,9 +60,9 @@ func (s Selection) Filter(now time.Time) (f Filter, err error) {
 	}
 	f.kinds = list("kind", s.Kinds, splitWords, strings.ToLower)
 	f.dsIDs = list("ds-id", s.DSIDs, splitWords, source.DSID)
-	f.tables = wildcards(list("table", s.Tables, splitTitles, strings.ToLower))
-	f.actors = wildcards(list("actor", s.Actors, splitTitles, strings.ToLower))
-	f.ops = wildcards(list("op", s.Ops, splitWords, strings.ToLower))
+	f.tables = list("table", s.Tables, splitTitles, strings.ToLower)
+	f.actors = list("actor", s.Actors, splitTitles, strings.ToLower)
+	f.ops = list("op", s.Ops, splitWords, strings.ToLower)
 	if err != nil {
 		return f, err
 	}
@@ -114,19 +114,6 @@ func splitTitles(text string) (titles []string) {
 	return titles
 }
 
-// wildcards matches any of the patterns whole, ignoring case. It is nil for none.
-func wildcards(patterns []string) *regexp.Regexp {
-	if len(patterns) == 0 {
-		return nil
-	}
-	wild := strings.NewReplacer(`\*`, `.*`, `\?`, `.`, `\\`, `\\`)
-	alternatives := make([]string, len(patterns))
-	for i, p := range patterns {
-		alternatives[i] = wild.Replace(regexp.QuoteMeta(strings.ToValidUTF8(p, "?")))
-	}
-	return regexp.MustCompile(`(?is)^(?:` + strings.Join(alternatives, "|") + `)$`)
-}
-
 // streams returns those that can hold a match, or nil for all.
 func (f *Filter) streams() (streams []string) {
 	for _, kind := range f.kinds {
@@ -153,15 +140,15 @@ func (f *Filter) Match(e *schemas.Event) bool {
 	}
 	return (f.kinds == nil || slices.Contains(f.kinds, e.Kind)) &&
 		(f.dsIDs == nil || e.DSID != nil && slices.Contains(f.dsIDs, *e.DSID)) &&
-		(f.actors == nil || e.Actor != nil && f.actors.MatchString(*e.Actor)) &&
-		(f.ops == nil || f.ops.MatchString(format.Describe(e).Action)) &&
+		(f.actors == nil || e.Actor != nil && wildcard.Any(f.actors, *e.Actor)) &&
+		(f.ops == nil || wildcard.Any(f.ops, format.Describe(e).Action)) &&
 		(f.tables == nil || f.matchTable(e))
 }
 
 func (f *Filter) matchTable(e *schemas.Event) bool {
 	switch {
 	case e.Edit != nil && e.Edit.TableTitle != nil:
-		return f.tables.MatchString(*e.Edit.TableTitle)
+		return wildcard.Any(f.tables, *e.Edit.TableTitle)
 	case e.DDL != nil:
 		return f.matchName(e.DDL.TableName)
 	case e.Job != nil && e.Job.ObjectName != nil:
@@ -174,7 +161,7 @@ func (f *Filter) matchTable(e *schemas.Event) bool {
 func (f *Filter) matchName(name string) bool {
 	name = strings.ReplaceAll(name, `"`, "")
 	for more := true; more; _, name, more = strings.Cut(name, ".") {
-		if f.tables.MatchString(name) {
+		if wildcard.Any(f.tables, name) {
 			return true
 		}
 	}
