@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/hex"
+	"math"
 	"regexp"
 	"strings"
 	"time"
@@ -37,6 +38,20 @@ func DataTable(t Table) (dsID string, ok bool) {
 	}
 	return DSID(m[1]), true
 }
+
+// IsSystemColumn reports whether a data table's column is Sigma's own, and not one
+// that a user made.
+func IsSystemColumn(name string) bool {
+	switch strings.ToUpper(name) {
+	case "ID", "SEQ_NUM", "ROW_VERSION", "TOMBSTONE_VERSION", "UPDATED_BY", "UPDATED_AT":
+		return true
+	}
+	return false
+}
+
+// FromTheStart, as the first of a data table's row versions to read, spares a
+// warehouse the search for the version before each.
+const FromTheStart = -math.MaxInt64
 
 // DSID returns a UUID, with or without hyphens, underscores or braces, in
 // lower case with hyphens. Any other id is returned as it is.

@@ -2,9 +2,9 @@ package history
 
 import (
 	"slices"
-	"strings"
 
 	"github.com/auditfeed/auditfeed/schemas"
+	"github.com/auditfeed/auditfeed/source"
 )
 
 // addCatalogColumns adds the data table's present columns, of which some may be
@@ -26,7 +26,7 @@ func (c *collector) addCatalogColumns() (present []*column) {
 		}
 	}
 	for i, code := range codes {
-		if !slices.Contains([]string{"", "ID", "SEQ_NUM", "ROW_VERSION", "TOMBSTONE_VERSION", "UPDATED_BY", "UPDATED_AT"}, strings.ToUpper(code)) {
+		if code != "" && !source.IsSystemColumn(code) {
 			col := c.column(code, never)
 			col.position, present = i+1, append(present, col)
 		}

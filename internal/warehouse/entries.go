@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"strings"
 
 	"github.com/auditfeed/auditfeed/source"
@@ -83,7 +82,7 @@ func (r *Reader) Versions(ctx context.Context, table source.Table, first, last i
 		wanted := fmt.Sprintf("%[1]s BETWEEN %[3]d AND %[4]d OR %[2]s BETWEEN %[3]d AND %[4]d", version, d.Integer(c[2].name, c[2].typ), first, last)
 		// Users add columns at any time, so the remembered ones will not do for w.*.
 		all, order := fmt.Sprintf("SELECT w.*, %s AS auditfeed_id, %s AS auditfeed_version", id, version), "auditfeed_id, auditfeed_version"
-		if first == -math.MaxInt64 { // no version lies before, so none needs looking for
+		if first == source.FromTheStart { // no version lies before, so none needs looking for
 			return r.Select(ctx, fmt.Sprintf("%s FROM %s w WHERE %s", all, d.Name(table), wanted), order, asRows(2, each))
 		}
 		sql := fmt.Sprintf("SELECT * FROM (%[5]s,"+

@@ -57,7 +57,7 @@ type Warehouse interface {
 	// ROW_VERSION or TOMBSTONE_VERSION lies from first to last, and the version of
 	// the same row before it, in order of ID and ROW_VERSION, in one statement. It
 	// returns nil only if each saw them all.
-	// A first of -math.MaxInt64 takes a cheaper statement.
+	// A first of source.FromTheStart takes a cheaper statement.
 	Versions(ctx context.Context, table source.Table, first, last int64, each func(source.Row) error) error
 
 	// CatalogToken is Probe for the schemas of the tables in scope.

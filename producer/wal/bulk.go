@@ -65,7 +65,7 @@ var errAllSpoiled = errors.New("no bulk operation can have its rows")
 func (g *bulk) run(ctx context.Context, w Warehouse, table source.Table) error {
 	first, last := g.entries[0].number, g.entries[len(g.entries)-1].number
 	if slices.ContainsFunc(g.entries, func(e *bulkEntry) bool { return !e.copy }) {
-		first, last = fromTheStart, math.MaxInt64
+		first, last = source.FromTheStart, math.MaxInt64
 	}
 	err := w.Versions(ctx, table, first, last, g.row)
 	if err != nil {

@@ -35,7 +35,7 @@ type match struct {
 func (j *join) run(ctx context.Context, w Warehouse, table source.Table) error {
 	first := j.numbers[0].first
 	if j.batch[0].entry.EditNum <= 1 {
-		first = fromTheStart // much the same rows, by a cheaper query
+		first = source.FromTheStart // much the same rows, by a cheaper query
 	}
 	if err := w.Versions(ctx, table, first, j.numbers.last(), j.row); err != nil {
 		return err

@@ -2,7 +2,6 @@ package wal
 
 import (
 	"errors"
-	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -10,10 +9,6 @@ import (
 	"github.com/auditfeed/auditfeed/internal/refusal"
 	"github.com/auditfeed/auditfeed/source"
 )
-
-// fromTheStart, as the first version to read, spares a warehouse the search for
-// the one before each.
-const fromTheStart = -math.MaxInt64
 
 // A layout is where a data table's rows keep what. It is learnt from the first.
 type layout struct {
@@ -54,8 +49,8 @@ func (l *layout) learn(fields []source.Field) error {
 			l.rowVersion = i
 		case "TOMBSTONE_VERSION":
 			l.tombstone = i
-		case "SEQ_NUM", "UPDATED_BY", "UPDATED_AT":
-		default:
+		}
+		if !source.IsSystemColumn(f.Name) {
 			l.columns = append(l.columns, column{i, f.Name})
 		}
 	}

@@ -208,8 +208,8 @@ func versions(f *fixture) {
 		return cells
 	}
 	f.equal("10 to 13", read(10, 13, 4), []string{"0a a11", "0b b9", "0b b10", "0b b12", "0c c3", "0c c4"})
-	f.equal("all up to 4", read(-math.MaxInt64, 4, 4), []string{"0b b2", "0c c1", "0c c3", "0c c4"})
-	f.equal("all", len(read(-math.MaxInt64, math.MaxInt64, 4)), 11)
+	f.equal("all up to 4", read(source.FromTheStart, 4, 4), []string{"0b b2", "0c c1", "0c c3", "0c c4"})
+	f.equal("all", len(read(source.FromTheStart, math.MaxInt64, 4)), 11)
 	f.equal("14 to 29", read(14, 29, 4), []string{})
 
 	f.exec("ALTER TABLE %s ADD COLUMN %s %s", t.sql, f.h.Quote("NEW"), f.h.Text.Name)
