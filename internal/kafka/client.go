@@ -91,7 +91,7 @@ func (c *Client) doWithin(ctx context.Context, step string, retryFor, timeout ti
 	err := retry.Policy{For: retryFor, Log: c.cfg.Log}.Do(ctx, step, func() error {
 		tryCtx, cancel := context.WithTimeout(ctx, timeout)
 		defer cancel()
-		err := op(tryCtx)
+		err := withoutMethodName(op(tryCtx))
 		if _, answered := errors.AsType[kafkago.Error](err); answered || err == nil {
 			c.reached.Store(true)
 		}
@@ -112,6 +112,15 @@ func (c *Client) doWithin(ctx context.Context, step string, retryFor, timeout ti
 		return refusal.State(err, fmt.Sprintf("check that Kafka listens on %s, and whether it needs TLS or SASL", strings.Join(c.cfg.Brokers, ",")))
 	}
 	return errors.Join(err, final)
+}
+
+// withoutMethodName drops what kafka-go puts before an error. The step says the
+// same in an operator's words.
+func withoutMethodName(err error) error {
+	if cause := errors.Unwrap(err); cause != nil && strings.HasPrefix(err.Error(), "kafka.(*Client).") {
+		return cause
+	}
+	return err
 }
 
 // finalError ends the retries of one request, without being a refusal: the
