@@ -49,8 +49,8 @@ func IsSystemColumn(name string) bool {
 	return false
 }
 
-// FromTheStart, as the first of a data table's row versions to read, spares a
-// warehouse the search for the version before each.
+// FromTheStart comes before any row version. A warehouse that is asked to read a
+// data table from there is spared the search for the version before each.
 const FromTheStart = -math.MaxInt64
 
 // DSID returns a UUID, with or without hyphens, underscores or braces, in
