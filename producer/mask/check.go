@@ -132,9 +132,6 @@ func (k Known) add(dsID string, codes ...string) (added bool) {
 	return added
 }
 
-// systemColumns are in every data table, and are never published as cells.
-var systemColumns = []string{"ID", "SEQ_NUM", "ROW_VERSION", "TOMBSTONE_VERSION", "UPDATED_BY", "UPDATED_AT"}
-
 func (k Known) addDataTables(ctx context.Context, w Warehouse, schemas []string) (dsIDs map[string]bool, err error) {
 	definitions, err := w.Catalog(ctx, source.Scope{Schemas: schemas, Match: func(t source.Table) bool {
 		_, ok := source.DataTable(t)
@@ -149,7 +146,7 @@ func (k Known) addDataTables(ctx context.Context, w Warehouse, schemas []string)
 		dsIDs[dsID] = true
 		k.add(dsID)
 		for _, c := range d.Columns {
-			if !slices.Contains(systemColumns, fold(c.ColumnName)) {
+			if !source.IsSystemColumn(fold(c.ColumnName)) { // those are never published as cells
 				k.add(dsID, c.ColumnName)
 			}
 		}
