@@ -7,36 +7,12 @@ import (
 	"testing"
 	"time"
 
-	"github.com/auditfeed/auditfeed/internal/warehouse"
-	"github.com/auditfeed/auditfeed/internal/warehouse/postgres"
-	"github.com/auditfeed/auditfeed/internal/warehouse/sqlite"
-	"github.com/auditfeed/auditfeed/source"
 	"github.com/auditfeed/auditfeed/testenv"
 	"github.com/auditfeed/auditfeed/testenv/broker"
 	"github.com/auditfeed/auditfeed/testenv/check"
 	"github.com/auditfeed/auditfeed/testenv/cli"
 	"github.com/auditfeed/auditfeed/testenv/sourcetest"
 )
-
-func (s *site) catalog() []source.Definition {
-	s.Helper()
-	var w warehouse.Warehouse
-	var err error
-	if testenv.Real() {
-		w, err = postgres.Open(s.wh.URL, warehouse.Options{})
-	} else {
-		w, err = sqlite.Open(s.wh.URL, warehouse.Options{})
-	}
-	if err != nil {
-		s.Fatal(err)
-	}
-	defer w.Close()
-	tables, err := w.Catalog(s.Context(), source.Scope{})
-	if err != nil {
-		s.Fatal(err)
-	}
-	return tables
-}
 
 func TestRandomDDLThroughKillsRebuildsTheCatalog(t *testing.T) {
 	s, rng, dialect := newSite(t, "checkpoint_every: 200ms"), testenv.Rand(t), sourcetest.SQLite()
@@ -76,7 +52,7 @@ func TestRandomDDLThroughKillsRebuildsTheCatalog(t *testing.T) {
 	before := len(check.Topic(t, s.feed+".ddl"))
 	cli.Run(t, 0, s.args("run", "--once")...)
 	events := check.Topic(t, s.feed+".ddl")
-	if err := errors.Join(check.Numbered(events), check.Quiet(events), statements.Check(events), sourcetest.CheckSchemas(events, s.catalog())); err != nil {
+	if err := errors.Join(check.Numbered(events), check.Quiet(events), statements.Check(events), sourcetest.CheckSchemas(events, s.wh.Catalog())); err != nil {
 		t.Fatal(err)
 	}
 	if t.Logf("%d events, %d of them from the killed processes", len(events), before); before < kills {

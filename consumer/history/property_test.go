@@ -12,8 +12,6 @@ import (
 	"github.com/auditfeed/auditfeed/consumer/history"
 	"github.com/auditfeed/auditfeed/internal/demo/sigma"
 	"github.com/auditfeed/auditfeed/internal/warehouse"
-	"github.com/auditfeed/auditfeed/internal/warehouse/postgres"
-	"github.com/auditfeed/auditfeed/internal/warehouse/sqlite"
 	"github.com/auditfeed/auditfeed/producer/ddl"
 	"github.com/auditfeed/auditfeed/producer/wal"
 	"github.com/auditfeed/auditfeed/schemas"
@@ -34,22 +32,11 @@ type publisher struct {
 }
 
 func newPublisher(t *testing.T, wh *editors.Warehouse, oldValues bool) *publisher {
-	var w warehouse.Warehouse
-	var err error
-	if testenv.Real() {
-		w, err = postgres.Open(wh.URL, warehouse.Options{})
-	} else {
-		w, err = sqlite.Open(wh.URL, warehouse.Options{})
-	}
-	check(t, err)
-	state := wal.NewState()
+	w, state := wh.Open(), wal.NewState()
 	// A sweep at every poll keeps the test from waiting for a probe to notice.
 	opts := wal.Options{Name: "main", NoOldValues: !oldValues, GapWait: time.Millisecond, Sweep: time.Nanosecond, OldValuesWait: -1}
 	p := &publisher{t, w, wal.New(state, w, opts), memfeed.New(t, "main", state)}
-	t.Cleanup(func() {
-		check(t, p.source.Close())
-		w.Close()
-	})
+	t.Cleanup(func() { check(t, p.source.Close()) })
 	return p
 }
 

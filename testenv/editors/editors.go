@@ -15,6 +15,10 @@ import (
 
 	"github.com/auditfeed/auditfeed/internal/demo/sigma"
 	"github.com/auditfeed/auditfeed/internal/retry"
+	"github.com/auditfeed/auditfeed/internal/warehouse"
+	"github.com/auditfeed/auditfeed/internal/warehouse/postgres"
+	"github.com/auditfeed/auditfeed/internal/warehouse/sqlite"
+	"github.com/auditfeed/auditfeed/source"
 	"github.com/auditfeed/auditfeed/testenv"
 	"github.com/auditfeed/auditfeed/testenv/pg"
 )
@@ -50,6 +54,32 @@ func New(t testing.TB, opts sigma.Options) *Warehouse {
 	t.Cleanup(func() { w.DB.Close() })
 	w.Simulator = sigma.New(w.DB, opts)
 	return w
+}
+
+// Open connects as the product does, until the test ends.
+func (w *Warehouse) Open() (reader warehouse.Warehouse) {
+	w.t.Helper()
+	var err error
+	if testenv.Real() {
+		reader, err = postgres.Open(w.URL, warehouse.Options{})
+	} else {
+		reader, err = sqlite.Open(w.URL, warehouse.Options{})
+	}
+	if err != nil {
+		w.t.Fatal(err)
+	}
+	w.t.Cleanup(func() { reader.Close() })
+	return reader
+}
+
+// Catalog returns the tables as they now are.
+func (w *Warehouse) Catalog() []source.Definition {
+	w.t.Helper()
+	tables, err := w.Open().Catalog(w.t.Context(), source.Scope{})
+	if err != nil {
+		w.t.Fatal(err)
+	}
+	return tables
 }
 
 // Write commits n edits.

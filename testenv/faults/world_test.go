@@ -18,10 +18,7 @@ import (
 	"time"
 
 	"github.com/auditfeed/auditfeed/internal/demo/sigma"
-	"github.com/auditfeed/auditfeed/internal/warehouse"
-	"github.com/auditfeed/auditfeed/internal/warehouse/postgres"
 	"github.com/auditfeed/auditfeed/schemas"
-	"github.com/auditfeed/auditfeed/source"
 	"github.com/auditfeed/auditfeed/testenv"
 	"github.com/auditfeed/auditfeed/testenv/broker"
 	"github.com/auditfeed/auditfeed/testenv/check"
@@ -206,16 +203,11 @@ func (w *world) judge() {
 	w.direct("forward", "--once", "--to", w.sinkURL, "--group", feed+".table")
 	w.direct("verify", "--public-key", w.key+".pub", "--source", w.wh.URL)
 
-	wh, err := postgres.Open(w.wh.URL, warehouse.Options{})
-	w.must(err)
-	defer wh.Close()
-	catalog, err := wh.Catalog(w.Context(), source.Scope{})
-	w.must(err)
 	topic := func(stream string) []*schemas.Event { return check.Topic(w, feed+"."+stream, w.cluster.Addrs()...) }
 	edits, ddl, jobs := topic("edits"), topic("ddl"), topic("jobs")
 	w.must(errors.Join(
 		check.Numbered(edits), check.Exactly(edits, w.wh.Edits()), check.Ordered(edits), check.Quiet(edits, schemas.NoticeGap),
-		check.Numbered(ddl), w.ddl.Check(ddl), sourcetest.CheckSchemas(ddl, catalog), check.Quiet(ddl),
+		check.Numbered(ddl), w.ddl.Check(ddl), sourcetest.CheckSchemas(ddl, w.wh.Catalog()), check.Quiet(ddl),
 		check.Numbered(jobs), w.hevo.Check(jobs), check.Quiet(jobs),
 		w.sinkHolds(slices.Concat(edits, ddl, jobs)),
 	))
