@@ -46,6 +46,14 @@ type Stamp struct {
 	// again. Empty means unknown. It is only a hint: a sweep must still read an
 	// unchanged table now and then.
 	Token string
+	// Rows grows by one for each row that is added to the table, though it need not
+	// begin at the table's true size. Any other write must move it by some other
+	// amount, or move Token alone. So a reader that finds just as many new rows knows
+	// that nothing else has happened. It stays zero if the probe cannot tell.
+	Rows int64
+	// Err is set if the probe can tell that a read of the table would wait or be
+	// wrong, as when the table is locked, or hides rows from the role.
+	Err error
 }
 
 // Value is a cell as exact text: a number in decimal, a time in RFC 3339 UTC, a
