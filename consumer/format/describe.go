@@ -130,8 +130,7 @@ func details(e *schemas.Event) string {
 	case e.Job != nil:
 		p.job(e.Job)
 	case e.Notice != nil:
-		explanation, _, _ := strings.Cut(e.Notice.Detail, "\n")
-		p.add(explanation != "", prose(explanation))
+		p.notice(e)
 	case e.Alert != nil:
 		p.add(true, "["+word(e.Alert.Severity)+"] "+prose(e.Alert.Summary))
 	case e.Heartbeat != nil:
@@ -180,6 +179,18 @@ func cell(v *string, state string) string {
 		return "null"
 	}
 	return quote(*v, shownValue)
+}
+
+func (p *phrases) notice(e *schemas.Event) {
+	n := e.Notice
+	// This one alone has an actor and a time, which could pass for the restore's.
+	if n.NoticeType == schemas.NoticeConflict && e.SourceDigest != nil && n.FirstEditNum != nil {
+		p.add(true, fmt.Sprintf("The WAL's row for edit #%d is no longer the one that was published, as after a restore.", *n.FirstEditNum))
+		p.add(true, "The time and user are those of the present row.")
+		return
+	}
+	explanation, _, _ := strings.Cut(n.Detail, "\n")
+	p.add(explanation != "", prose(explanation))
 }
 
 func (p *phrases) ddl(d *schemas.DDL) {

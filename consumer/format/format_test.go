@@ -163,6 +163,17 @@ func TestCSVTellsNullFromEmptyFromUnknown(t *testing.T) {
 	}
 }
 
+func TestAReplacedRowsNoticeSaysWhoseTimeAndUserItHas(t *testing.T) {
+	e := samples.Edit(7, "x")
+	e.Kind, e.Edit, e.SourceDigest = schemas.KindNotice, nil, new("digest")
+	e.Notice = &schemas.Notice{NoticeType: schemas.NoticeConflict, FirstEditNum: new(int64(7)), LastEditNum: new(int64(7))}
+	for _, name := range []string{"text", "cef", "slack", "ocsf", "ecs"} {
+		if got := render(name, e); !strings.Contains(got, "edit #7 is no longer the one") || !strings.Contains(got, "those of the present row") {
+			t.Errorf("%s: %s", name, got)
+		}
+	}
+}
+
 func TestColourAddsNothingButColour(t *testing.T) {
 	coloured := string(must(must(format.New("text", format.Options{Color: true})).Append(nil, samples.All()...)))
 	plain := render("text", samples.All()...)

@@ -51,11 +51,14 @@ func (t *Table) placeAsides(others []*schemas.Event) {
 			continue
 		}
 		about := span{*n.FirstEditNum, *cmp.Or(n.LastEditNum, n.FirstEditNum)}
-		if told[subject{n.NoticeType, about}] {
+		if isReplacement(e) { // each tells of another row
+			a.Detail = "rewritten: another WAL row has replaced the one that was published, and may have changed anything"
+		} else if told[subject{n.NoticeType, about}] {
 			continue
+		} else {
+			told[subject{n.NoticeType, about}] = true
 		}
-		told[subject{n.NoticeType, about}] = true
-		a.before, a.EditNum, a.Detail = through(t.edits, about.first), &about.first, about.String()+": "+n.Detail
+		a.before, a.EditNum, a.Detail = through(t.edits, about.first), &about.first, about.String()+": "+a.Detail
 		if t.edit(about.first) != nil {
 			a.before--
 		}

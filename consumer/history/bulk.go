@@ -25,6 +25,14 @@ func (c *collector) keepBulkRows(e *edit, rows []schemas.BulkRow) {
 	slices.SortFunc(e.parts, func(a, b *edit) int { return strings.Compare(*a.rowID, *b.rowID) })
 }
 
+// perRow returns the rows that an edit copied in, each as an edit, or else the edit.
+func (e *edit) perRow() []*edit {
+	if e.is(schemas.OpAppendFromQuery) && e.parts != nil {
+		return e.parts
+	}
+	return []*edit{e}
+}
+
 // part returns a bulk operation's row, or nil.
 func (e *edit) part(rowID string) *edit {
 	i, found := slices.BinarySearchFunc(e.parts, rowID, func(p *edit, id string) int { return strings.Compare(*p.rowID, id) })

@@ -33,6 +33,10 @@ type edit struct {
 	rawKept, rawNamesRow bool
 	// altered is true if it was published again from another WAL row.
 	altered bool
+	// rolledBack says why the edit no longer counts, if it does not. Its placeholder
+	// in Table.edits then has it as original. See rollback.go.
+	rolledBack string
+	original   *edit
 
 	// complete is true if changes has every cell that the edit changed. An added or
 	// deleted row's other cells are then null.
@@ -109,13 +113,14 @@ type column struct {
 
 const never = math.MaxInt64
 
-// A collector keeps one table's events, in any order.
+// A collector keeps one table's events. Its edits may come in any order of number.
 type collector struct {
 	dsID    string
 	found   bool
 	listing *listing
 	edits   []*edit
 	others  []*schemas.Event // DDL and notices
+	notices []walNotice      // those about this table, in the feed's order
 	columns []*column
 	byCode  map[string]*column
 	shared  map[string]*string
@@ -146,6 +151,9 @@ func (c *collector) add(e *schemas.Event) {
 		explanation, _, _ := strings.Cut(notice.Detail, "\n") // the rest is raw text
 		kept.Notice, notice.Detail = &notice, strings.Clone(explanation)
 		c.others = append(c.others, &kept)
+		if len(c.edits) > 0 {
+			c.notices = append(c.notices, walNotice{&kept, c.listing.summary.LastEditNum})
+		}
 	case e.DDL != nil:
 		c.others = append(c.others, e)
 	}
@@ -223,7 +231,10 @@ func (c *collector) table(opts Options) *Table {
 		return cmp.Or(cmp.Compare(a.position, b.position), cmp.Compare(a.firstSeen, b.firstSeen))
 	})
 	t := &Table{Summary: c.listing.summarise(), edits: onceEach(c.edits), columns: c.columns}
-	t.survey(c.others)
+	t.copied = len(t.edits) > 0 && t.edits[0].is(schemas.OpCreateDatasheet) && !t.beginsEmpty()
+	t.findCompleteEdits()
+	t.findRollbacks(c.notices)
+	t.findUnread(c.others)
 	t.pairColumns(present)
 	t.findFills()
 	t.dropDoubtfulParts()

@@ -44,7 +44,7 @@ func (t *Table) Entries(f Filter) (entries iter.Seq[Entry], notes []string, _ er
 				}
 			}
 			if i < len(t.edits) && t.showsEdit(s, reach, i) {
-				batch = t.appendEdit(batch, s, t.edits[i])
+				batch = t.appendEdit(batch, s, t.edits[i].listed())
 			}
 			for _, entry := range batch {
 				if !yield(entry) {
@@ -66,6 +66,9 @@ type reach struct {
 func reachOf(rows map[*row]bool) reach {
 	r := reach{map[int64]bool{}, never, never}
 	for row := range rows {
+		if len(row.edits) == 0 {
+			continue
+		}
 		first, last := row.edits[0], row.edits[len(row.edits)-1]
 		if r.first = min(r.first, first.num); first.hasPrev {
 			r.origins[first.prev], r.first = true, min(r.first, first.prev)
@@ -85,7 +88,7 @@ func (t *Table) timeOf(i int) *time.Time {
 }
 
 func (t *Table) showsEdit(s *selection, r reach, i int) bool {
-	e := t.edits[i]
+	e := t.edits[i].listed()
 	earliest, latest := e.time(), e.time()
 	if !e.hasTime {
 		earliest, latest = t.timeOf(i-1), t.timeOf(i+1)
@@ -123,7 +126,7 @@ func (s *selection) mayMake(e *edit) bool {
 
 func (t *Table) showsAside(s *selection, a aside) bool {
 	if a.hides {
-		return s.overlaps(t.timeOf(a.before-1), t.timeOf(a.before))
+		return s.overlaps(t.timeOf(a.before-1), t.timeOf(a.before)) || a.At != nil && s.overlaps(a.At, a.At)
 	}
 	if !s.overlaps(&a.when, &a.when) || !s.hasActor(a.Actor) || s.rows != nil {
 		return false
@@ -139,7 +142,7 @@ func (t *Table) isBulk(e *edit) bool {
 func (t *Table) appendEdit(entries []Entry, s *selection, e *edit) []Entry {
 	whole := Entry{
 		Kind: schemas.KindEdit, EditNum: new(e.num), At: e.time(), Actor: e.actor, Op: e.op,
-		Bulk: t.isBulk(e), Late: e.late, Detail: t.detail(e),
+		Bulk: t.isBulk(e), Late: e.late, RolledBack: e.rolledBack != "", Detail: t.detail(e),
 	}
 	if !e.is(schemas.OpAppendFromQuery) || e.parts == nil {
 		return t.appendCells(entries, s, e, whole)
@@ -204,6 +207,7 @@ func (t *Table) detail(e *edit) string {
 			phrases = append(phrases, phrase)
 		}
 	}
+	say(e.rolledBack != "", e.rolledBack)
 	say(e.columnType != nil, "type "+value(e.columnType))
 	say(e.is(schemas.OpAppendFromQuery) && e.parts == nil, "bulk copy: its rows are not in the feed")
 	say(e.is(schemas.OpAddColumnFromFormula) && e.parts == nil, "bulk copy: the formula's values are not in the feed")
@@ -213,6 +217,5 @@ func (t *Table) detail(e *edit) string {
 	say(e.is(schemas.OpDeleteRow) && e.row == nil, "the feed does not say which row")
 	say(e.is(schemas.OpUpdateRow) && len(e.changes) == 0 && !e.complete, "the feed does not say which cells")
 	say(e.truncated, "truncated: it may have changed more cells")
-	say(e.altered, "published again from a different WAL row")
 	return strings.Join(phrases, "; ")
 }

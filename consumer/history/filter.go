@@ -131,8 +131,8 @@ func (t *Table) findRow(name string) ([]*row, error) {
 		}
 	}
 	if digits, ok := strings.CutPrefix(name, "#"); ok {
-		if n, err := strconv.ParseInt(digits, 10, 64); err == nil && t.edit(n) != nil && t.edit(n).row != nil {
-			return []*row{t.edit(n).row}, nil
+		if n, err := strconv.ParseInt(digits, 10, 64); err == nil && t.edit(n) != nil && t.edit(n).listed().row != nil {
+			return []*row{t.edit(n).listed().row}, nil
 		}
 	}
 	if len(started) != 1 {
@@ -193,6 +193,11 @@ func (t *Table) everHeld(r *row, col *column) (values []Value) {
 		}
 		if !e.follows && !e.adds() {
 			values = append(values, t.lookAhead(r.edits[i:], col, e.num))
+		}
+	}
+	for _, e := range r.rolledBack {
+		if c := e.changeOf(col); c != nil && !e.is(schemas.OpDeleteRow) {
+			values = append(values, c.new)
 		}
 	}
 	for _, f := range t.formulas {

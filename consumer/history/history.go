@@ -91,9 +91,12 @@ type Entry struct {
 	// OldFromEdit is the earlier edit that gave an old value which the event lacks.
 	OldFromEdit *int64 `json:"old_from_edit"`
 	// Bulk marks an edit that wrote many rows at once. Detail says if the feed lacks them.
-	Bulk   bool   `json:"bulk"`
-	Late   bool   `json:"late"`
-	Detail string `json:"detail"`
+	Bulk bool `json:"bulk"`
+	Late bool `json:"late"`
+	// RolledBack marks an edit that a restore of the warehouse undid, or may have.
+	// Detail says which. No other Entry, and no Snapshot, takes a value from it.
+	RolledBack bool   `json:"rolled_back,omitempty"`
+	Detail     string `json:"detail"`
 }
 
 // Snapshot is a table after one edit.

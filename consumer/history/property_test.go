@@ -161,7 +161,7 @@ func (o *oracle) sound(n int64) (*history.Snapshot, map[string]history.Row, map[
 func (o *oracle) soundEntries(mustKnow func(e sigma.Edit, code string) bool) (cells int) {
 	last := int64(0)
 	for _, got := range entries(o, o.table, history.Filter{}) {
-		if got.Kind != schemas.KindEdit {
+		if got.Kind != schemas.KindEdit || got.RolledBack {
 			continue
 		}
 		if *got.EditNum < last {
@@ -287,6 +287,28 @@ func damage(rng *rand.Rand, with, without feed) (damaged feed) {
 	return damaged
 }
 
+// restore makes it seem that a run of each table's edits took the place of another
+// table's, which were published under those numbers and then rolled back.
+func restore(rng *rand.Rand, f feed) (restored feed) {
+	first := 2 + rng.Int64N(30)
+	last := first + rng.Int64N(10)
+	var notices feed
+	for _, e := range f {
+		if e.Edit == nil || e.Edit.EditNum < first || e.Edit.EditNum > last {
+			restored = append(restored, e)
+			continue
+		}
+		lost := *e
+		if other := f[rng.IntN(len(f))]; other.Edit != nil {
+			lost.Edit = new(*other.Edit)
+			lost.Edit.EditNum = e.Edit.EditNum
+		}
+		restored = append(restored, &lost)
+		notices = append(notices, but(replaced(e.Edit.EditNum), func(n *schemas.Event) { n.DSID, n.OccurredAt = e.DSID, e.OccurredAt }))
+	}
+	return append(restored, notices...)
+}
+
 func TestHistoryOfRandomEditing(t *testing.T) {
 	for _, inPlace := range []bool{false, true} {
 		t.Run(fmt.Sprint("tombstone in place ", inPlace), func(t *testing.T) {
@@ -321,6 +343,16 @@ func TestHistoryOfRandomEditing(t *testing.T) {
 			t.Run("from a damaged feed, is right or unknown", func(t *testing.T) {
 				for range 8 {
 					eachTable(t, tables, damage(rng, with, without), func(o *oracle) {
+						o.soundEntries(func(sigma.Edit, string) bool { return false })
+						for _, e := range o.edits {
+							o.sound(e.EditNum)
+						}
+					})
+				}
+			})
+			t.Run("after a restore, is right or unknown", func(t *testing.T) {
+				for _, f := range []feed{with, without, with, without} {
+					eachTable(t, tables, restore(rng, f), func(o *oracle) {
 						o.soundEntries(func(sigma.Edit, string) bool { return false })
 						for _, e := range o.edits {
 							o.sound(e.EditNum)

@@ -191,9 +191,7 @@ func (t *Table) qualify(s *Snapshot, named int) {
 	if len(copies) > 0 {
 		s.note("Rows that were copied in (%s) are not in the feed. One is shown only if it was edited later.", copies)
 	}
-	if unread := t.unread.upTo(s.EditNum); len(unread) > 0 {
-		s.note("The feed lacks some edits, or cannot read them (%s). They may have added, changed or deleted any row.", unread)
-	}
+	t.noteUnread(s)
 	s.MayLackRows = len(s.Notes) > 0
 	if len(formulas) > 0 {
 		s.note("The values of a column made from a formula (%s) are not in the feed.", formulas)

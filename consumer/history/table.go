@@ -41,6 +41,8 @@ type Table struct {
 type row struct {
 	id    string
 	edits []*edit
+	// rolledBack are its edits that no longer count. It may have no others.
+	rolledBack []*edit
 	// stray is true if it has no id and no known origin, and so may be a stretch of
 	// another row's life.
 	stray bool
@@ -65,6 +67,15 @@ func editName(n int64) string { return "#" + strconv.FormatInt(n, 10) }
 type spans []span
 
 func (s *spans) add(n int64) { *s = append(*s, span{n, n}) }
+
+// extend adds a number above all the others, to the last span if it follows that.
+func (s *spans) extend(n int64) {
+	if last := len(*s) - 1; last >= 0 && (*s)[last].last == n-1 {
+		(*s)[last].last = n
+	} else {
+		s.add(n)
+	}
+}
 
 func (s *spans) settle() {
 	slices.SortFunc(*s, func(a, b span) int { return cmp.Compare(a.first, b.first) })
@@ -97,32 +108,19 @@ func (t *Table) edit(n int64) *edit {
 func (t *Table) hole(i int) (span, bool) {
 	e := t.edits[i]
 	if i == 0 {
-		return span{math.MinInt64, e.num - 1}, !e.is(schemas.OpCreateDatasheet) && e.num != math.MinInt64
+		return span{math.MinInt64, e.num - 1}, !e.listed().is(schemas.OpCreateDatasheet) && e.num != math.MinInt64
 	}
 	return span{t.edits[i-1].num + 1, e.num - 1}, t.edits[i-1].num+1 != e.num
 }
 
-// survey finds how far each edit can be trusted, and where the feed is blind.
-func (t *Table) survey(others []*schemas.Event) {
-	t.disputed = map[int64]bool{}
-	for _, e := range others {
-		if n := e.Notice; n != nil && n.NoticeType == schemas.NoticeConflict && n.FirstEditNum != nil {
-			t.disputed[*n.FirstEditNum] = true
-		}
-	}
+// findCompleteEdits finds the edits that list every cell that they changed, and
+// the columns that the data table lacks.
+func (t *Table) findCompleteEdits() {
 	// A row_id comes from the data table, unless this WAL names rows itself.
 	walNamesRows := slices.ContainsFunc(t.edits, func(e *edit) bool {
 		return e.rawNamesRow || e.rowID != nil && len(e.changes) > 0 && !e.joined()
 	})
-	for i, e := range t.edits {
-		if hole, ok := t.hole(i); ok {
-			t.unread = append(t.unread, hole)
-		}
-		if t.disputed[e.num] = t.disputed[e.num] || e.altered; t.disputed[e.num] || !e.understood() {
-			t.unread.add(e.num)
-		} else {
-			delete(t.disputed, e.num)
-		}
+	for _, e := range t.edits {
 		joined := e.joined() || e.rowID != nil && len(e.changes) == 0 && !e.rawNamesRow && (e.rawKept || !walNamesRows)
 		// Updates in a form that was not understood may hold any cell.
 		readable := len(e.changes) > 0 && !slices.ContainsFunc(e.changes, func(c change) bool { return c.new.isUnknown() })
@@ -131,7 +129,24 @@ func (t *Table) survey(others []*schemas.Event) {
 			c.column.unstored = c.column.unstored || (joined || e.rowID != nil && !e.rawNamesRow) && c.old.isUnknown()
 		}
 	}
-	t.copied = len(t.edits) > 0 && t.edits[0].is(schemas.OpCreateDatasheet) && !t.beginsEmpty()
+}
+
+// findUnread finds the edit numbers whose effect on the table is not known.
+func (t *Table) findUnread(others []*schemas.Event) {
+	t.disputed = map[int64]bool{}
+	for _, e := range others {
+		if n := e.Notice; n != nil && n.NoticeType == schemas.NoticeConflict && n.FirstEditNum != nil && !isReplacement(e) {
+			t.disputed[*n.FirstEditNum] = true
+		}
+	}
+	for i, e := range t.edits {
+		if hole, ok := t.hole(i); ok {
+			t.unread = append(t.unread, hole)
+		}
+		if t.disputed[e.num] || !e.understood() {
+			t.unread.add(e.num)
+		}
+	}
 }
 
 // findFills finds where columns may have been made, and filled.
@@ -208,6 +223,7 @@ func (t *Table) link() {
 			e.row, e.follows = r, i > 0 && t.follows(r.edits[i-1], e)
 		}
 	}
+	t.linkRolledBack(byID)
 }
 
 // chainBefore returns the chain that ends with the edit that e names as its row's

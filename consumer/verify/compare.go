@@ -70,6 +70,11 @@ func (c *check) compare(ctx context.Context, tables map[string]*table, mayBeTrim
 	names := map[string]bool{}
 	for _, t := range tables {
 		slices.SortFunc(t.rows, func(a, b row) int { return cmp.Compare(a.num, b.num) })
+		for i, r := range t.rows {
+			if digest, ok := t.replaced[r.num]; ok {
+				c.setDigest(&t.rows[i], digest)
+			}
+		}
 		if len(t.rows) > 0 {
 			names[t.source] = true
 		}
@@ -125,6 +130,9 @@ func (x *comparer) scan(ctx context.Context, s Source) error {
 	}
 	var tables []source.Table
 	for _, stamp := range stamps {
+		if stamp.Err != nil { // a read would wait, or take hidden rows for absent ones
+			return fmt.Errorf("table %s: %w", stamp.Table, stamp.Err)
+		}
 		tables = append(tables, stamp.Table)
 	}
 	if len(tables) == 0 {
@@ -175,7 +183,7 @@ func (x *comparer) entry(m *match, e *source.Entry) {
 	case published:
 		r, digest := &m.rows[i], e.Digest()
 		r.flags |= rowSeen
-		if r.digest == shorten([]byte(digest)) || x.maskKey != nil && r.digest == shorten([]byte(x.maskKey.SourceDigest(digest))) {
+		if r.digest == shorten(digest) || x.maskKey != nil && r.digest == shorten(x.maskKey.SourceDigest(digest)) {
 			r.flags |= rowMatched
 		} else if r.flags&rowBlind == 0 && (r.flags&rowInPeriod != 0 || x.Scope.holds(e.At)) {
 			m.rivals.add(e.EditNum)

@@ -2,6 +2,7 @@ package verify_test
 
 import (
 	"context"
+	"errors"
 	"reflect"
 	"slices"
 	"strings"
@@ -21,10 +22,12 @@ type wal struct {
 	rows []source.Entry
 	// short is how many reads end after one row, as a driver's can.
 	short int
+	// unreadable is what the probe says of the table.
+	unreadable error
 }
 
 func (w *wal) Probe(context.Context, source.Scope) ([]source.Stamp, error) {
-	return []source.Stamp{{}}, nil
+	return []source.Stamp{{Table: source.Table{Schema: "SIGMA", Name: "SIGDS_WAL"}, Err: w.unreadable}}, nil
 }
 
 func (w *wal) Tally(context.Context, []source.Table) (all []source.Tally, _ error) {
@@ -112,6 +115,57 @@ func TestTheFeedIsComparedWithTheWAL(t *testing.T) {
 	}
 	if got := *expect(t, r.config(), against(entries(0, 1, 2, 5, 6), entries(1, 1))).Tables[1].WAL; got != (verify.Comparison{Rows: 1, Newer: 1}) {
 		t.Errorf("a new table: %+v", got)
+	}
+}
+
+// replacement is the notice that a row has taken the place of a published one.
+func replacement(row source.Entry) *schemas.Event {
+	e := noticeOf(schemas.NoticeConflict, row.EditNum, row.EditNum)
+	e.SourceName, e.SourceDigest, e.OccurredAt = new("warehouse"), new(row.Digest()), &row.At
+	return e
+}
+
+func TestAReplacedRowIsComparedWithItsLatestNotice(t *testing.T) {
+	t.Parallel()
+	first, second, third := entries(0, 1, 2, 3), altered(entries(0, 1, 2, 3), 1), altered(altered(entries(0, 1, 2, 3), 1), 1)
+	r := newRig(t).open().publish(edits(first[:2])...).publish(replacement(second[1]), editOf(first[2]))
+	result := expect(t, r.config(), against(second))
+	if got := *result.Tables[0].WAL; got != (verify.Comparison{Rows: 3}) || !strings.Contains(result.Text(), "note conflict") {
+		t.Errorf("got %+v in\n%s", got, result.Text())
+	}
+	expect(t, r.config(), against(first), verify.RowsChanged)
+	expect(t, r.config(), against(third), verify.RowsChanged)
+	expect(t, r.config(), against(entries(0, 1, 3)), verify.RowsDeleted)
+	expect(t, r.config(), against(second[:2], third[1:]), verify.RowsUnpublished) // the notice excuses no second row
+
+	// This notice is masked, and the edit was not.
+	secret := []byte("0123456789abcdef")
+	masked := replacement(third[1])
+	masked.SourceDigest = new(must(keyed.New(secret)).SourceDigest(*masked.SourceDigest))
+	r.publish(masked)
+	agrees, differs := against(third), against(second)
+	if got := *expect(t, r.config(), differs).Tables[0].WAL; got != (verify.Comparison{Rows: 3, Uncompared: 1}) {
+		t.Errorf("without the key: %+v", got)
+	}
+	agrees.MaskKey, differs.MaskKey = secret, secret
+	expect(t, r.config(), agrees)
+	expect(t, r.config(), differs, verify.RowsChanged)
+
+	broker.Trim(t, r.topic(), kafka.NewRouter(partitions).Route([]byte(dsID(0))), -1)
+	r.publish(replacement(second[1])).close()
+	if got := *expect(t, r.config(), against(second)).Tables[0].WAL; got != (verify.Comparison{Rows: 3, Trimmed: 2}) {
+		t.Errorf("with the edits trimmed: %+v", got)
+	}
+	expect(t, r.config(), against(third), verify.RowsChanged)
+}
+
+func TestATableThatCannotBeReadFailsTheCheck(t *testing.T) {
+	t.Parallel()
+	rows, hidden := entries(0, 1), errors.New("row-level security hides its rows")
+	cfg := newRig(t).open().publish(edits(rows)...).close().config()
+	_, err := verify.Check(t.Context(), cfg, verify.Options{Sources: []verify.Source{{WAL: &wal{rows: rows, unreadable: hidden}}}})
+	if !errors.Is(err, hidden) || !strings.Contains(err.Error(), "SIGDS_WAL") {
+		t.Errorf("got %v", err)
 	}
 }
 

@@ -121,6 +121,9 @@ func (w *walk) event(offset int64, l *lead, e *schemas.Event) {
 		w.edit(k.table, l)
 	}
 	if e != nil && e.Notice != nil {
+		if k.table != nil {
+			w.tableNotice(k.table, l, e.Notice)
+		}
 		w.notice(offset, k.table, e)
 	}
 }
@@ -129,9 +132,6 @@ func (w *walk) event(offset int64, l *lead, e *schemas.Event) {
 func (w *walk) notice(offset int64, t *table, e *schemas.Event) {
 	w.notices++
 	n := e.Notice
-	if t != nil {
-		t.notice(n)
-	}
 	if t == nil && e.DSID != nil && w.Scope.DSID != "" || n.NoticeType == schemas.NoticeConfigChanged {
 		return
 	}

@@ -1,6 +1,7 @@
 package verify
 
 import (
+	"cmp"
 	"context"
 	"encoding/hex"
 	"maps"
@@ -41,8 +42,10 @@ type table struct {
 	Table
 	source    string
 	published numbers
-	conflicts numbers // those that have a conflict notice
+	conflicts numbers // those of which a notice says that several WAL rows have them
 	rows      []row   // only if there are Sources
+	// replaced has, by number, the digest in the latest notice that a row was replaced.
+	replaced map[int64]string
 
 	// Absent edits before floor may have been trimmed. While trimmed is set, no edit
 	// has followed the last trimming, and any may have been.
@@ -67,12 +70,14 @@ const (
 // A shortDigest is the end of a source_digest, keyed or not.
 type shortDigest [15]byte
 
-func shorten(digest []byte) (d shortDigest) {
-	_, _ = hex.Decode(d[:], digest[max(0, len(digest)-2*len(d)):]) // what is not hex matches nothing
+func shorten(digest string) (d shortDigest) {
+	_, _ = hex.Decode(d[:], []byte(digest[max(0, len(digest)-2*len(d)):])) // what is not hex matches nothing
 	return d
 }
 
-func newTable(dsID string) *table { return &table{Table: Table{DSID: dsID}, floor: math.MinInt64} }
+func newTable(dsID string) *table {
+	return &table{Table: Table{DSID: dsID}, replaced: map[int64]string{}, floor: math.MinInt64}
+}
 
 // tableOf returns the table that an event is about, if that is in scope.
 func (w *walk) tableOf(k *key, l *lead, e *schemas.Event) *table {
@@ -95,33 +100,51 @@ func (c *check) edit(t *table, l *lead) {
 		t.source = string(l.source)
 	}
 	// The first publication counts, so a reset cannot hide that a row was changed.
-	if !t.published.add(l.editNum) {
-		return
-	}
-	r := row{num: l.editNum}
-	if c.Scope.holds(l.occurredAt) {
-		t.Edits++
-		r.flags = rowInPeriod
-		if string(l.op) == schemas.OpAppendFromQuery {
-			t.BulkCopies = append(t.BulkCopies, BulkCopy{l.editNum, l.occurredAt.UTC(), string(l.actor)})
-		}
-	}
-	if len(c.Sources) > 0 {
-		if _, canTell := c.maskKey.Matches(string(l.digest), ""); !canTell || len(l.digest) == 0 {
-			r.flags |= rowBlind
-		}
-		r.digest = shorten(l.digest)
-		t.rows = append(t.rows, r)
+	if c.addRow(t, l.editNum, l) && string(l.op) == schemas.OpAppendFromQuery && c.Scope.holds(l.occurredAt) {
+		t.BulkCopies = append(t.BulkCopies, BulkCopy{l.editNum, l.occurredAt.UTC(), string(l.actor)})
 	}
 }
 
-func (t *table) notice(n *schemas.Notice) {
+// addRow counts the WAL row that an event describes, and reports whether its
+// number is new.
+func (c *check) addRow(t *table, num int64, l *lead) bool {
+	if !t.published.add(num) {
+		return false
+	}
+	r := row{num: num}
+	if c.Scope.holds(l.occurredAt) {
+		t.Edits++
+		r.flags = rowInPeriod
+	}
+	if len(c.Sources) > 0 {
+		c.setDigest(&r, string(l.digest))
+		t.rows = append(t.rows, r)
+	}
+	return true
+}
+
+func (c *check) setDigest(r *row, digest string) {
+	r.digest = shorten(digest)
+	r.flags &^= rowBlind
+	if _, canTell := c.maskKey.Matches(digest, ""); !canTell || digest == "" {
+		r.flags |= rowBlind
+	}
+}
+
+func (c *check) tableNotice(t *table, l *lead, n *schemas.Notice) {
 	switch {
 	case n.FirstEditNum == nil || n.LastEditNum == nil:
 	case n.NoticeType == schemas.NoticeGap:
 		t.Gaps = append(t.Gaps, schemas.EditRange{FirstEditNum: *n.FirstEditNum, LastEditNum: *n.LastEditNum})
-	case n.NoticeType == schemas.NoticeConflict:
+	case n.NoticeType == schemas.NoticeConflict && len(l.digest) == 0:
 		t.conflicts.add(*n.FirstEditNum)
+	case n.NoticeType == schemas.NoticeConflict:
+		// The published row was replaced, and the digest is the new row's. If the
+		// edit itself is trimmed, the notice stands for it.
+		t.source = cmp.Or(t.source, string(l.source))
+		if !c.addRow(t, *n.FirstEditNum, l) && len(c.Sources) > 0 {
+			t.replaced[*n.FirstEditNum] = string(l.digest)
+		}
 	}
 }
 
