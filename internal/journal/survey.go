@@ -26,8 +26,12 @@ type survey struct {
 	// lost says what the topic no longer has of the checkpoint's history.
 	lost []Obstacle
 
-	mu     sync.Mutex // guards ledger while partitions are read side by side
+	// onlyKeys, unless it is nil, saves decoding the records of other keys.
+	onlyKeys map[string]bool
+
+	mu     sync.Mutex // guards ledger and each while partitions are read side by side
 	ledger *ledger
+	each   func(*schemas.Event) // is given every event that is believed
 }
 
 // A trail is how far a survey has come in one partition.
@@ -55,10 +59,8 @@ const resetFix = `"auditfeed reset" says how the feed can go on`
 
 // survey reads a topic to its present end. It writes nothing.
 func (w *Writer) survey(ctx context.Context, topic kafka.Topic, state State) (*survey, error) {
-	s := &survey{Writer: w, topic: topic, decoder: new(schemas.Decoder), ledger: newLedger(w.cfg.Feed, w.cfg.Stream, state)}
-	if w.cfg.Registry != nil {
-		s.decoder.Lookup = w.cfg.Registry.Lookup
-	}
+	s := &survey{Writer: w, topic: topic, decoder: w.newDecoder(), ledger: newLedger(w.cfg.Feed, w.cfg.Stream, state)}
+	s.each = s.ledger.fold
 	// The checkpoint first, so that a live writer's cannot be ahead of the bounds.
 	c, err := s.load(ctx)
 	if err != nil {
@@ -89,6 +91,13 @@ func (w *Writer) survey(ctx context.Context, topic kafka.Topic, state State) (*s
 		return s, s.readFrom(ctx, new(Checkpoint))
 	}
 	return s, nil
+}
+
+func (w *Writer) newDecoder() *schemas.Decoder {
+	if w.cfg.Registry == nil {
+		return new(schemas.Decoder)
+	}
+	return &schemas.Decoder{Lookup: w.cfg.Registry.Lookup}
 }
 
 func (s *survey) signed() bool {
@@ -157,22 +166,27 @@ func (s *survey) readFrom(ctx context.Context, c *Checkpoint) error {
 		return s.readFrom(ctx, new(Checkpoint))
 	}
 	return s.eachTrail(ctx, func(ctx context.Context, t *trail) error {
-		*t = trail{Partition: t.Partition, start: t.start, end: t.end, writers: map[int64]bool{}}
-		t.chain = seal.Chain{Stream: s.cfg.Stream, Partition: t.Index, Trust: seal.Trust{Keys: s.keys, Unsigned: true}}
-		if t.Index < len(c.Places) {
-			t.next, t.chain.Head = c.Places[t.Index].Offset, c.Places[t.Index].Head
-			t.writers[c.ProducerID] = true
-		}
-		if t.next < t.start {
-			t.trimmed = &Obstacle{
-				Cause:   fmt.Sprintf("offsets %d to %d of %s were trimmed away, and no usable checkpoint covers them", t.next, t.start-1, t.Partition),
-				OnReset: "whatever was published there, and is still in the sources, is published again",
-				fix:     "restore the checkpoint, and give the --public-key of the key that signed it; or " + resetFix,
-			}
-			t.next, t.chain.Midway = t.start, true
-		}
-		return s.read(ctx, t, t.end)
+		return s.readPartition(ctx, t, c)
 	})
+}
+
+// readPartition starts one partition over from a checkpoint, and reads to its end.
+func (s *survey) readPartition(ctx context.Context, t *trail, c *Checkpoint) error {
+	*t = trail{Partition: t.Partition, start: t.start, end: t.end, writers: map[int64]bool{}}
+	t.chain = seal.Chain{Stream: s.cfg.Stream, Partition: t.Index, Trust: seal.Trust{Keys: s.keys, Unsigned: true}}
+	if t.Index < len(c.Places) {
+		t.next, t.chain.Head = c.Places[t.Index].Offset, c.Places[t.Index].Head
+		t.writers[c.ProducerID] = true
+	}
+	if t.next < t.start {
+		t.trimmed = &Obstacle{
+			Cause:   fmt.Sprintf("offsets %d to %d of %s were trimmed away, and no usable checkpoint covers them", t.next, t.start-1, t.Partition),
+			OnReset: "whatever was published there, and is still in the sources, is published again",
+			fix:     "restore the checkpoint, and give the --public-key of the key that signed it; or " + resetFix,
+		}
+		t.next, t.chain.Midway = t.start, true
+	}
+	return s.read(ctx, t, t.end)
 }
 
 // read folds a partition up to an offset.
@@ -232,8 +246,12 @@ func (t *trail) saw(p kafka.Producer) {
 }
 
 func (s *survey) fold(ctx context.Context, t *trail, records []kafka.Record) error {
-	events := make([]*schemas.Event, len(records))
+	events := make([]*schemas.Event, 0, len(records))
 	for i := range records {
+		// A heartbeat may bring the schema that later records need.
+		if _, hasSchema := records[i].Header(seal.SchemaHeader); s.onlyKeys != nil && !s.onlyKeys[string(records[i].Key)] && !hasSchema {
+			continue
+		}
 		e, err := seal.Decode(ctx, s.decoder, &records[i])
 		if errors.Is(err, schemas.ErrUnknownSchema) || errors.Is(err, schemas.ErrMalformed) {
 			return refusal.Setting(fmt.Errorf("read %s offset %d: %w", t.Partition, records[i].Offset, err),
@@ -241,7 +259,8 @@ func (s *survey) fold(ctx context.Context, t *trail, records []kafka.Record) err
 		} else if err != nil {
 			return err
 		}
-		if events[i] = e; e.Heartbeat != nil && e.Heartbeat.AfterReset {
+		events = append(events, e)
+		if e.Heartbeat != nil && e.Heartbeat.AfterReset {
 			t.broken = nil
 			if d := t.chain.Doubt; d != nil && d.Settled {
 				t.chain.Doubt = nil
@@ -251,7 +270,7 @@ func (s *survey) fold(ctx context.Context, t *trail, records []kafka.Record) err
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, e := range events {
-		s.ledger.fold(e)
+		s.each(e)
 	}
 	return nil
 }
