@@ -41,6 +41,24 @@ func (o *output) SetMark(ctx context.Context, name, value string, notice *schema
 	return err
 }
 
+// ReadBack is the optional method that Output describes.
+func (o *output) ReadBack(ctx context.Context, keys []string, each func(*schemas.Event)) error {
+	reader, ok := o.Journal.(interface {
+		ReadBack(context.Context, []string, func(*schemas.Event)) error
+	})
+	if !ok {
+		return nil
+	}
+	return reader.ReadBack(ctx, keys, each)
+}
+
+// MaskDigest is the optional method that Output describes.
+func (o *output) MaskDigest(digest string) string {
+	e := schemas.Event{SourceDigest: &digest}
+	o.prepare(&e)
+	return *e.SourceDigest
+}
+
 func (o *output) markName(name string) string { return "source/" + o.source + "/" + name }
 
 func (o *output) prepare(e *schemas.Event) {
@@ -77,7 +95,8 @@ func (o *output) backlog() (total int64) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	for key, n := range o.waiting {
-		if total += *n; *n == 0 {
+		total += *n
+		if *n == 0 {
 			delete(o.waiting, key)
 		}
 	}

@@ -16,11 +16,14 @@ import (
 // poller runs one source for one session.
 type poller struct {
 	*publisher
-	in        Input
-	session   Session
-	out       *output
-	vouched   bool // the warehouse and the masking rules are as the topic remembers
-	checkedAt *time.Time
+	in      Input
+	session Session
+	out     *output
+
+	marksChecked bool       // the warehouse and the masking rules are as the topic remembers
+	nextPoll     time.Time  // when Poll is due
+	checkedAt    *time.Time // when the source last gave a report; nil until it has
+	problem      string     // the Report.Problem that was last logged
 }
 
 func (p *publisher) newPoller(in Input, session Session) *poller {
@@ -28,60 +31,91 @@ func (p *publisher) newPoller(in Input, session Session) *poller {
 	return &poller{publisher: p, in: in, session: session, out: out}
 }
 
-// firstContact caps RetryFor until a source has answered: its address may be wrong.
-const firstContact = 15 * time.Second
-
+// run is the producer's loop: call the source, report its health, and wait.
 func (p *poller) run(ctx context.Context) error {
 	step := fmt.Sprintf("read %s from source %s", p.topic.Name, p.label())
-	outage := retry.Policy{For: min(p.RetryFor, firstContact), Log: p.Log}.Outage(step)
-	for p.ended(ctx) == nil {
-		began := time.Now()
-		report, err := p.poll(ctx)
-		if p.ended(ctx) != nil {
+	outage := newSourceOutage(retry.Policy{For: p.RetryFor, Log: p.Log}, step)
+	call := p.poll
+	for p.stopCause(ctx) == nil {
+		report, err := p.callAndFlush(ctx, call)
+		if p.stopCause(ctx) != nil {
 			break
 		}
-		if err := p.tell(ctx, report, err); err != nil {
+		if err := p.reportHealth(ctx, report, err); err != nil {
 			return err
 		}
 		if err != nil {
-			if err := outage.Wait(ctx, p.excuse(err)); err != nil {
+			if err := outage.wait(ctx, p.retryableIfWorked(err)); err != nil {
 				return err
 			}
+			call = p.poll
 			continue
 		}
-		outage = retry.Policy{For: p.RetryFor, Log: p.Log}.Outage(step)
+		outage.reported(report)
 		if p.Once && report.Again == 0 && report.Wake == nil {
-			return report.trouble(step)
+			return report.problemError(step)
 		}
-		p.rest(ctx, report, p.in.Every-time.Since(began))
+		call = p.waitForNextCall(ctx, report)
 	}
-	return p.ended(ctx)
+	return p.stopCause(ctx)
 }
 
 func (p *poller) label() string { return path.Join(p.in.Name, p.in.Part) }
 
-func (p *poller) ended(ctx context.Context) error {
+func (p *poller) stopCause(ctx context.Context) error {
 	return cmp.Or(p.session.Err(), context.Cause(ctx))
 }
 
-func (p *poller) poll(ctx context.Context) (report Report, err error) {
-	if !p.vouched {
-		err = p.vouch(ctx)
+// A sourceCall is a Poll or a Resume.
+type sourceCall func(context.Context, Output) (Report, error)
+
+// resumer is the optional method that Source describes.
+type resumer interface {
+	Resume(context.Context, Output) (Report, error)
+}
+
+func (p *poller) poll(ctx context.Context, out Output) (Report, error) {
+	p.nextPoll = time.Now().Add(p.in.Every)
+	if !p.marksChecked {
+		if err := p.checkMarks(ctx); err != nil {
+			return Report{}, err
+		}
 	}
-	if err == nil {
-		report, err = p.in.Source.Poll(ctx, p.out)
-	}
+	return p.in.Source.Poll(ctx, out)
+}
+
+func (p *poller) callAndFlush(ctx context.Context, call sourceCall) (Report, error) {
+	report, err := call(ctx, p.out)
 	// After a failure, the same address may lead to another warehouse.
-	if p.vouched = err == nil; err != nil {
+	p.marksChecked = err == nil
+	if err != nil {
 		return report, err
 	}
 	p.worked.Store(p.label(), true)
 	return report, p.out.Flush(ctx)
 }
 
-// excuse lets a source that has worked wait out even a refusal, such as a
-// password in mid-rotation: to stop would stop the other sources too.
-func (p *poller) excuse(err error) error {
+// waitForNextCall waits until a poll is due or the source's background work has
+// finished, and returns the call to make. A poll that is due comes first, so that
+// a source that keeps waking is still polled.
+func (p *poller) waitForNextCall(ctx context.Context, r Report) sourceCall {
+	if r.Again > 0 && r.Again < time.Until(p.nextPoll) {
+		p.nextPoll = time.Now().Add(r.Again)
+	}
+	select {
+	case <-time.After(time.Until(p.nextPoll)):
+	case <-ctx.Done():
+	case <-r.Wake:
+		if source, ok := p.in.Source.(resumer); ok && time.Now().Before(p.nextPoll) {
+			return source.Resume
+		}
+	}
+	return p.poll
+}
+
+// retryableIfWorked lets a source that has worked wait out even a refusal, such
+// as a password in mid-rotation: to stop would stop the other sources too.
+func (p *poller) retryableIfWorked(err error) error {
 	_, worked := p.worked.Load(p.label())
 	if worked && !p.Once && refusal.Is(err) && !errors.Is(err, errAnotherWarehouse) {
 		return errors.New(err.Error())
@@ -89,12 +123,13 @@ func (p *poller) excuse(err error) error {
 	return err
 }
 
-// tell passes on how a poll went.
-func (p *poller) tell(ctx context.Context, report Report, err error) error {
+// reportHealth tells the Observer and the topic's heartbeats how a call went.
+func (p *poller) reportHealth(ctx context.Context, report Report, err error) error {
 	if err != nil {
 		report.Problem = err.Error()
 	} else {
 		p.checkedAt = new(p.Now().UTC().Truncate(time.Millisecond))
+		p.logProblemIfChanged(report.Problem)
 	}
 	h := schemas.SourceHealth{SourceName: p.label(), CheckedAt: p.checkedAt, Healthy: report.Problem == "", Backlog: p.out.backlog()}
 	if !h.Healthy {
@@ -106,74 +141,21 @@ func (p *poller) tell(ctx context.Context, report Report, err error) error {
 	return p.session.SetHealth(ctx, h)
 }
 
-// trouble is the outcome of a single run whose last poll ended with r.
-func (r Report) trouble(step string) error {
+func (p *poller) logProblemIfChanged(problem string) {
+	switch problem {
+	case p.problem:
+	case "":
+		p.Log.Info("the source is healthy again", "topic", p.topic.Name, "source", p.label())
+	default:
+		p.Log.Warn("the source is unhealthy", "topic", p.topic.Name, "source", p.label(), "problem", problem)
+	}
+	p.problem = problem
+}
+
+// problemError is the outcome of a single run whose last report was r.
+func (r Report) problemError(step string) error {
 	if r.Problem == "" {
 		return nil
 	}
 	return fmt.Errorf("%s: %s", step, r.Problem)
-}
-
-// rest waits for the next poll.
-func (p *poller) rest(ctx context.Context, r Report, d time.Duration) {
-	if r.Again > 0 {
-		d = min(d, r.Again)
-	}
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-	case <-r.Wake:
-	case <-ctx.Done():
-	}
-}
-
-// The producer's own marks, per source.
-const (
-	markWarehouse = "warehouse"
-	markMasking   = "masking"
-)
-
-var errAnotherWarehouse = errors.New("it is another warehouse than the one that the feed was published from")
-
-// vouch compares the warehouse and the masking rules with those that the topic
-// remembers.
-func (p *poller) vouch(ctx context.Context) error {
-	if p.in.Identity != nil {
-		now, err := p.in.Identity(ctx)
-		if err != nil {
-			return err
-		}
-		was := p.out.Mark(markWarehouse)
-		if now != "" && was != "" && now != was && !p.in.Moved {
-			return refusal.Setting(fmt.Errorf("%w: this is %s, and that was %s", errAnotherWarehouse, now, was),
-				fmt.Sprintf("give a copy its own --feed; if the warehouse has really moved, run once with --moved %s", p.in.Name))
-		}
-		if now != "" {
-			if err := p.remember(ctx, markWarehouse, now, fmt.Sprintf("Source %s moved from %s to %s.", p.in.Name, was, now)); err != nil {
-				return err
-			}
-		}
-	}
-	rules := "none"
-	if p.Mask != nil {
-		rules = cmp.Or(p.Mask.Digest(), rules)
-	}
-	return p.remember(ctx, markMasking, rules, fmt.Sprintf("The masking rules for source %s changed.", p.in.Name))
-}
-
-// remember sets a mark, with a notice if it had another value.
-func (p *poller) remember(ctx context.Context, name, value, change string) error {
-	p.vouching.Lock()
-	defer p.vouching.Unlock()
-	switch p.out.Mark(name) {
-	case value:
-		return nil
-	case "":
-		return p.out.SetMark(ctx, name, value, nil)
-	}
-	return p.out.SetMark(ctx, name, value, &schemas.Event{
-		Kind: schemas.KindNotice, EventKey: p.in.Name,
-		Notice: &schemas.Notice{NoticeType: schemas.NoticeConfigChanged, Detail: change},
-	})
 }

@@ -13,7 +13,8 @@ import (
 	"github.com/auditfeed/auditfeed/schemas"
 )
 
-// Session is a Journal with an end.
+// Session is a Journal with an end. One that can read its topic also has the
+// ReadBack method that Output describes.
 type Session interface {
 	Journal
 	// SetHealth says what the topic's heartbeats tell of one source.
@@ -99,12 +100,12 @@ func Run(ctx context.Context, cfg Config) error {
 	for _, t := range cfg.Topics {
 		tasks = append(tasks, (&publisher{Config: &cfg, topic: t}).run)
 	}
-	return sideBySide(ctx, tasks)
+	return runAll(ctx, tasks)
 }
 
-// sideBySide runs tasks to their ends, and returns their errors. A refusal stops
+// runAll runs tasks to their ends, and returns their errors. A refusal stops
 // the others, and is then the only error.
-func sideBySide(ctx context.Context, tasks []func(context.Context) error) error {
+func runAll(ctx context.Context, tasks []func(context.Context) error) error {
 	taskCtx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	errs := make([]error, len(tasks))
@@ -130,8 +131,8 @@ type publisher struct {
 	openedAt time.Time // zero if the last session did not open
 	// worked holds the names of the sources that have had a good poll.
 	worked sync.Map
-	// vouching keeps two inputs of one name from both giving a change its notice.
-	vouching sync.Mutex
+	// marking keeps two inputs of one name from both giving a change its notice.
+	marking sync.Mutex
 }
 
 // run opens one session after another.
@@ -145,7 +146,7 @@ func (p *publisher) run(ctx context.Context) error {
 			return nil // what a stop leaves unwritten, the next start finds again
 		case topicErr == nil || refusal.Is(sourceErr):
 			return sourceErr
-		case !p.openedAt.IsZero() && time.Since(p.openedAt) > time.Minute:
+		case !p.openedAt.IsZero() && time.Since(p.openedAt) > healthySpell:
 			outage.End()
 		}
 		if err := outage.Wait(ctx, topicErr); err != nil && (ctx.Err() == nil || p.Once) {
@@ -179,7 +180,7 @@ func (p *publisher) session(ctx context.Context) (sourceErr, topicErr error) {
 	for _, in := range inputs {
 		tasks = append(tasks, p.newPoller(in, session).run)
 	}
-	sourceErr = sideBySide(pollCtx, tasks)
+	sourceErr = runAll(pollCtx, tasks)
 	stop()
 	watcher.Wait()
 	for _, in := range inputs {

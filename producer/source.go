@@ -49,6 +49,17 @@ type Journal interface {
 
 // Output is the Journal as one source sees it. Its Append also sets SourceName
 // and applies the masking rules, and its marks are the source's own.
+//
+// The Output that Run gives has two more methods, for a source to find by type
+// assertion:
+//
+//	ReadBack(ctx context.Context, keys []string, each func(*schemas.Event)) error
+//	MaskDigest(digest string) string
+//
+// ReadBack calls each with the events of these keys that the topic still holds,
+// as they were published. If the Session cannot read its topic, it gives nothing
+// and returns nil, so a missing event proves nothing. MaskDigest returns a
+// source_digest as Append would publish it under the present masking rules.
 type Output interface {
 	Journal
 	// Expect says that n edits or other changes of a key are at the source and
@@ -58,6 +69,16 @@ type Output interface {
 }
 
 // Source finds the changes that its State does not yet hold.
+//
+// A Source that sets Report.Wake may also have this method:
+//
+//	Resume(ctx context.Context, out Output) (Report, error)
+//
+// It is called in place of Poll when Wake is closed before the next poll is due.
+// It takes in the background work that has finished, and starts what follows from
+// it, without probing the warehouse. Its Report counts as a poll's does. It never
+// delays a poll: those keep their schedule, and the earliest time that any Again
+// has asked for since the last one. After an error, the next call is a Poll.
 type Source interface {
 	// Poll appends what is new. It is never called side by side, and is called
 	// again after an error. Every call gets the same ctx and out. A Source that
@@ -72,9 +93,12 @@ type Report struct {
 	// hole or a table that must be missed twice, and asks for the next poll no
 	// later than this. A producer that runs once goes on until it is zero.
 	Again time.Duration
-	// Wake, if not nil, also means unsettled, and brings the next poll forward
-	// when it is closed.
+	// Wake, if not nil, means that background work is running, which is also
+	// unsettled. Closing it brings on a Resume, or a Poll if the Source has no
+	// Resume. The work may yet fail, so such a report does not end an outage,
+	// unless nothing has failed for a minute and for Config.RetryFor.
 	Wake <-chan struct{}
 	// Problem, if not empty, says why the source is unhealthy though it was read.
+	// It is logged when it appears, changes or ends.
 	Problem string
 }
