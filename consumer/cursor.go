@@ -18,7 +18,7 @@ import (
 type cursor struct {
 	*read
 	p     kafka.Partition
-	chain seal.Chain
+	chain *seal.Chain
 	// Records are read from next, and delivered from from, which can be later.
 	next, from int64
 	end        int64 // when the round began
@@ -84,7 +84,8 @@ func (c *cursor) pass(ctx context.Context, hole *archive.Hole) error {
 	}
 	first := max(hole.From, c.from)
 	c.next, c.from, c.unsound = hole.To, max(hole.To, c.from), nil
-	c.chain.Head, c.chain.Midway = seal.Head{}, true
+	c.chain.ResumeAfter(seal.Head{})
+	c.chain.ResumeMidway()
 	switch {
 	case first >= hole.To:
 		return nil // all before what was asked for
@@ -98,10 +99,10 @@ func (c *cursor) pass(ctx context.Context, hole *archive.Hole) error {
 // no more has arrived.
 func (c *cursor) take(ctx context.Context, verdicts []seal.Verdict, at kafka.Progress) error {
 	for _, v := range verdicts {
-		if d := c.chain.Doubt; d != nil && d.Last < c.from && d.Settled {
-			c.chain.Doubt = nil // all before what was asked for
+		if d := c.chain.Doubt(); d != nil && d.Last < c.from && d.Settled {
+			c.chain.DismissDoubt() // all before what was asked for
 		}
-		if d := c.chain.Doubt; d != nil && d.Settled && v.Records[0].Offset >= d.First {
+		if d := c.chain.Doubt(); d != nil && d.Settled && v.Records[0].Offset >= d.First {
 			break
 		}
 		if v.Class == seal.Foreign || v.Broken {
@@ -114,7 +115,7 @@ func (c *cursor) take(ctx context.Context, verdicts []seal.Verdict, at kafka.Pro
 		}
 	}
 	c.rechecked = c.rechecked && at.More
-	d := c.chain.Doubt
+	d := c.chain.Doubt()
 	stuck := d != nil && d.Last >= c.from && (d.Settled || at.Next >= at.End)
 	if b := c.batch; b.Next.Offset > 0 && (stuck || !at.More || len(b.Events) >= batchEvents || c.size >= batchBytes) {
 		b.Stream, b.End = c.streams[c.p.Topic], at.End

@@ -49,7 +49,8 @@ func (c *cursor) firstOffset(ctx context.Context, start int64) (int64, error) {
 
 // seek prepares to deliver from a position.
 func (c *cursor) seek(ctx context.Context, at Position, start int64) error {
-	c.chain, c.from = c.feed.Chain(c.streams[c.p.Topic], c.p.Index), at.Offset
+	c.chain = seal.NewChain(c.feed.Stream(c.streams[c.p.Topic]), c.p.Index, c.feed.Trust())
+	c.from = at.Offset
 	head, linked := parseHead(at.Chain)
 	if linked && at.Offset > start && at.Offset <= c.end {
 		var err error
@@ -64,14 +65,18 @@ func (c *cursor) seek(ctx context.Context, at Position, start int64) error {
 	case at.Offset > c.end && (linked || !slices.Contains(c.opts.From, at)): // only a caller may aim past the end
 		return c.startOver(ctx, at, start)
 	case at.Offset < start:
-		c.next, c.from, c.chain.Midway = start, start, true
+		c.next, c.from = start, start
+		c.chain.ResumeMidway()
 		return c.problem(Trimmed, at.Offset, start-1, "retention has removed them")
 	case linked:
-		c.next, c.chain.Head, c.anchored, c.anchor = at.Offset, head, at.Offset, head
+		c.next, c.anchored, c.anchor = at.Offset, at.Offset, head
+		c.chain.ResumeAfter(head)
 	default:
 		// The offset may be inside a batch, which is checked only as a whole.
 		c.next = max(start, min(c.from, c.end)-seal.MaxRecords)
-		c.chain.Midway = c.next > 0
+		if c.next > 0 {
+			c.chain.ResumeMidway()
+		}
 	}
 	return nil
 }

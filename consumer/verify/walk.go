@@ -20,7 +20,7 @@ type walk struct {
 	p         kafka.Partition
 	log       feed.Log
 	sealsOnly bool
-	chain     seal.Chain
+	chain     *seal.Chain
 	next, end int64
 	witnesses []*witness
 	found     findings
@@ -61,9 +61,13 @@ func (c *check) newWalk(t *topic, p kafka.Partition) *walk {
 }
 
 func (w *walk) restart(midway bool) {
-	w.chain = w.feed.Chain(w.topic.stream, w.p.Index)
+	trust := w.feed.Trust()
 	// An unsigned start is judged here, once it is known what follows it.
-	w.chain.Trust.Unsigned, w.chain.Midway = true, midway
+	trust.Unsigned = true
+	w.chain = seal.NewChain(w.feed.Stream(w.topic.stream), w.p.Index, trust)
+	if midway {
+		w.chain.ResumeMidway()
+	}
 }
 
 func (w *walk) finding(kind string, first, last int64, format string, args ...any) Finding {
@@ -147,7 +151,7 @@ func (w *walk) run(ctx context.Context) error {
 }
 
 func (w *walk) judge(ctx context.Context, verdicts []seal.Verdict) (err error) {
-	w.chain.Doubt = nil // its batches are violations, whatever follows
+	w.chain.DismissDoubt() // its batches are violations, whatever follows
 	for i := 0; i < len(verdicts) && err == nil; i++ {
 		v := &verdicts[i]
 		first, last := v.Offsets()
@@ -192,9 +196,9 @@ func (w *walk) refuse(v *seal.Verdict) {
 	}
 	late := slices.IndexFunc(w.skipped, func(k skip) bool { return k.first <= s.Number && s.Number <= k.last })
 	switch {
-	case s.KeyID != "" && !w.chain.Trust.Anyone && w.chain.Trust.Keys[s.KeyID] == nil:
+	case s.KeyID != "" && !w.chain.Trust().Anyone && w.chain.Trust().Keys[s.KeyID] == nil:
 		w.violation(UnknownKey, first, last, "signed by key %s, which was not given; if it is the feed's, add it with --public-key", s.KeyID)
-	case s.KeyID == "" && !w.chain.Trust.Anyone && w.head.Signed:
+	case s.KeyID == "" && !w.chain.Trust().Anyone && w.head.Signed:
 		w.violation(Unsigned, first, last, "unsigned, after signed batches")
 	case s.Partition != w.p.Index:
 		w.violation(Inserted, first, last, "%s", v.Reason)
@@ -223,7 +227,7 @@ func (w *walk) accept(v *seal.Verdict) {
 	case s.KeyID != "":
 		w.signed[s.KeyID]++
 		w.closeUnsigned(!v.Broken)
-	case w.chain.Trust.Anyone:
+	case w.chain.Trust().Anyone:
 	case w.unsigned == nil:
 		w.unsigned = &Offsets{w.p.Index, first, last}
 	default:

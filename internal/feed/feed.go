@@ -151,11 +151,9 @@ func (f *Feed) Close() {
 	}
 }
 
-// Chain returns a reader's checker for one partition of a stream.
-func (f *Feed) Chain(stream string, partition int) seal.Chain {
-	return seal.Chain{Stream: f.Stream(stream), Partition: partition, Mirrored: true, Trust: seal.Trust{
-		Keys: seal.NewKeys(f.PublicKeys...), Anyone: len(f.PublicKeys) == 0, Unsigned: f.AllowUnsigned,
-	}}
+// Trust says whose seals the feed's readers believe.
+func (f *Feed) Trust() seal.Trust {
+	return seal.Trust{Keys: seal.NewKeys(f.PublicKeys...), Anyone: len(f.PublicKeys) == 0, Unsigned: f.AllowUnsigned, Mirrored: true}
 }
 
 // Decode reads a record of a trusted batch. For a single-object fingerprint that

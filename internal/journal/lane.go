@@ -45,7 +45,7 @@ type receipt struct {
 func (s *Session) newLane(t *trail, appender *kafka.Appender, size int) *lane {
 	l := &lane{
 		s: s, size: size, free: make(chan *batch, batchesPerLane), queue: make(chan *batch, batchesPerLane),
-		partition: t.Partition, appender: appender, place: Place{t.next, t.chain.Head},
+		partition: t.Partition, appender: appender, place: t.place(),
 	}
 	l.last = &receipt{make(chan struct{}), l.place}
 	close(l.last.stored)

@@ -92,13 +92,6 @@ func (w *Writer) open(ctx context.Context, state State, resetting bool) (*Sessio
 	if err := sv.refuse(resetting); err != nil {
 		return nil, err
 	}
-	for _, t := range sv.trails {
-		// With every seal trimmed away, the last batch's number is unknown. Readers
-		// that saw it would skip a lower one as a repeat; no number exceeds its offset.
-		if t.chain.Midway {
-			t.chain.Head.Number = max(t.chain.Head.Number, t.next)
-		}
-	}
 	s := w.newSession(ctx, sv, appenders, newEncoder())
 	if err := s.begin(ctx, sv, resetting); err != nil {
 		s.stop(err)

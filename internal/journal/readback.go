@@ -49,7 +49,7 @@ func (s *Session) ReadBack(ctx context.Context, keys []string, each func(*schema
 		if err := sv.readPartition(ctx, t, new(Checkpoint)); err != nil {
 			return err
 		}
-		if start < flushed.Offset && t.chain.Head != flushed.Head {
+		if start < flushed.Offset && t.chain.Head() != flushed.Head {
 			return fmt.Errorf("read back %s: its seals do not lead to batch %d, which was stored before offset %d", t.Partition, flushed.Head.Number, flushed.Offset)
 		}
 		return nil

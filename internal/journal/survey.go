@@ -39,13 +39,24 @@ type trail struct {
 	kafka.Partition
 	start, end int64 // the partition's bounds when the survey began
 	next       int64
-	chain      seal.Chain
+	chain      *seal.Chain
 
 	trimmed, broken *Obstacle
 	// foreign are the offsets of the runs of foreign records.
 	foreign [][2]int64
 	// writers are the producer ids seen here, and whether each is still unfenced.
 	writers map[int64]bool
+}
+
+// place returns where the partition's next batch goes, and what it must follow.
+func (t *trail) place() Place {
+	head := t.chain.Head()
+	// With every seal trimmed away, the last batch's number is unknown. Readers
+	// that saw it would skip a lower one as a repeat; no number exceeds its offset.
+	if t.chain.Midway() {
+		head.Number = max(head.Number, t.next)
+	}
+	return Place{t.next, head}
 }
 
 // An Obstacle is a reason why a topic cannot be written to as it is.
@@ -101,7 +112,7 @@ func (w *Writer) newDecoder() *schemas.Decoder {
 }
 
 func (s *survey) signed() bool {
-	return slices.ContainsFunc(s.trails, func(t *trail) bool { return t.chain.Head.Signed })
+	return slices.ContainsFunc(s.trails, func(t *trail) bool { return t.chain.Head().Signed })
 }
 
 func (s *survey) eachTrail(ctx context.Context, do func(context.Context, *trail) error) error {
@@ -173,9 +184,10 @@ func (s *survey) readFrom(ctx context.Context, c *Checkpoint) error {
 // readPartition starts one partition over from a checkpoint, and reads to its end.
 func (s *survey) readPartition(ctx context.Context, t *trail, c *Checkpoint) error {
 	*t = trail{Partition: t.Partition, start: t.start, end: t.end, writers: map[int64]bool{}}
-	t.chain = seal.Chain{Stream: s.cfg.Stream, Partition: t.Index, Trust: seal.Trust{Keys: s.keys, Unsigned: true}}
+	t.chain = seal.NewChain(s.cfg.Stream, t.Index, seal.Trust{Keys: s.keys, Unsigned: true})
 	if t.Index < len(c.Places) {
-		t.next, t.chain.Head = c.Places[t.Index].Offset, c.Places[t.Index].Head
+		t.next = c.Places[t.Index].Offset
+		t.chain.ResumeAfter(c.Places[t.Index].Head)
 		t.writers[c.ProducerID] = true
 	}
 	if t.next < t.start {
@@ -184,7 +196,8 @@ func (s *survey) readPartition(ctx context.Context, t *trail, c *Checkpoint) err
 			OnReset: "whatever was published there, and is still in the sources, is published again",
 			fix:     "restore the checkpoint, and give the --public-key of the key that signed it; or " + resetFix,
 		}
-		t.next, t.chain.Midway = t.start, true
+		t.next = t.start
+		t.chain.ResumeMidway()
 	}
 	return s.read(ctx, t, t.end)
 }
@@ -262,8 +275,8 @@ func (s *survey) fold(ctx context.Context, t *trail, records []kafka.Record) err
 		events = append(events, e)
 		if e.Heartbeat != nil && e.Heartbeat.AfterReset {
 			t.broken = nil
-			if d := t.chain.Doubt; d != nil && d.Settled {
-				t.chain.Doubt = nil
+			if d := t.chain.Doubt(); d != nil && d.Settled {
+				t.chain.DismissDoubt()
 			}
 		}
 	}
@@ -279,7 +292,7 @@ func (s *survey) fold(ctx context.Context, t *trail, records []kafka.Record) err
 func (s *survey) obstacles() []Obstacle {
 	all := slices.Clone(s.lost)
 	for _, t := range s.trails {
-		if d := t.chain.Doubt; d != nil {
+		if d := t.chain.Doubt(); d != nil {
 			all = append(all, Obstacle{
 				Cause:   fmt.Sprintf("%s is signed from offset %d by key %s, which was not given", t.Partition, d.First, d.KeyID),
 				OnReset: "those batches count as foreign, and their events are published again; if the key is yours, give it with --public-key instead",

@@ -16,6 +16,9 @@ type Trust struct {
 	Anyone bool
 	// Unsigned believes unsigned seals up to a partition's first signed one.
 	Unsigned bool
+	// Mirrored also believes seals of a stream whose name ends the reader's, as
+	// after MirrorMaker has put a cluster's name in front.
+	Mirrored bool
 }
 
 // Class is what a reader makes of some records.
@@ -67,26 +70,53 @@ type Doubt struct {
 
 // Chain checks one partition, record by record.
 type Chain struct {
-	Stream    string
-	Partition int
-	Trust     Trust
-	// Mirrored also accepts seals of a stream whose name ends Stream's, as after
-	// MirrorMaker has put a cluster's name in front.
-	Mirrored bool
-	// Head is the last batch accepted.
-	Head Head
-	// Midway is for a reader that starts after offset 0 and does not know Head. It
-	// takes the first trusted batch as it comes, whole or not.
-	Midway bool
-	// Doubt is not nil while Untrusted batches are unexplained. A reader that ends
-	// with one, or finds it Settled, must stop and ask for the key: to go on would
-	// skip events, or publish them again.
-	Doubt *Doubt
+	stream    string
+	partition int
+	trust     Trust
 
-	pending []kafka.Record
-	size    int
-	started bool // a verdict other than Fence has been given
+	head   Head
+	midway bool
+	doubt  *Doubt
+
+	pending []kafka.Record // wait for their seal
+	size    int            // of pending's values
+	started bool           // a verdict other than Fence has been given
 }
+
+// NewChain returns a Chain that expects the partition's first batch.
+func NewChain(stream string, partition int, trust Trust) *Chain {
+	return &Chain{stream: stream, partition: partition, trust: trust}
+}
+
+// ResumeAfter makes the chain expect the batch that follows head.
+func (c *Chain) ResumeAfter(head Head) { c.head, c.midway = head, false }
+
+// ResumeMidway is for a reader that has missed some records. The chain takes the
+// next trusted batch after Head without asking that it link to Head. If that is
+// the first thing that the chain sees, it need not be whole either.
+func (c *Chain) ResumeMidway() { c.midway = true }
+
+// Midway reports whether the chain has accepted no batch since ResumeMidway.
+func (c *Chain) Midway() bool { return c.midway }
+
+// Head returns the last batch accepted.
+func (c *Chain) Head() Head { return c.head }
+
+// Trust returns what NewChain was given.
+func (c *Chain) Trust() Trust { return c.trust }
+
+// Doubt returns the Untrusted batches that are still unexplained, or nil. A reader
+// that ends with some, or finds them Settled, must stop and ask for the key: to go
+// on would skip events, or publish them again.
+func (c *Chain) Doubt() *Doubt {
+	if c.doubt == nil {
+		return nil
+	}
+	return new(*c.doubt)
+}
+
+// DismissDoubt is for a reader that has dealt with the Doubt, or does not need its batches.
+func (c *Chain) DismissDoubt() { c.doubt = nil }
 
 // maxPending bounds the bytes held back for a seal that may never come.
 const maxPending = 128 << 20
@@ -168,34 +198,35 @@ func (c *Chain) judge(verdicts []Verdict, text []byte) []Verdict {
 		verdicts = append(verdicts, c.foreign(c.take(extra), nil, unsealed))
 	}
 	records := c.take(len(c.pending))
-	cut := len(records) < s.Count && c.Midway && !c.started
+	cut := len(records) < s.Count && c.midway && !c.started
 	if reason := c.fault(&s, records, cut); reason != "" {
 		return append(verdicts, c.foreign(records, &s, reason))
 	}
 	c.started = true
-	v := Verdict{Class: Accepted, Records: records, Seal: &s, After: c.Head}
+	v := Verdict{Class: Accepted, Records: records, Seal: &s, After: c.head}
 	if cut {
 		v.Class = Trimmed
 	}
 	if !c.trusts(&s) {
-		return append(verdicts, c.doubt(v))
+		return append(verdicts, c.addToDoubt(v))
 	}
-	v.Broken = !c.Midway && !s.Extends(c.Head)
-	if d := c.Doubt; d != nil && !d.Settled {
-		if d.Settled = v.Broken || s.Extends(d.head); !d.Settled {
-			c.Doubt = nil // the feed's own writer passed them over, so they were foreign
+	v.Broken = !c.midway && !s.Extends(c.head)
+	if d := c.doubt; d != nil && !d.Settled {
+		d.Settled = v.Broken || s.Extends(d.head)
+		if !d.Settled {
+			c.doubt = nil // the feed's own writer passed them over, so they were foreign
 		}
 	}
-	c.Head, c.Midway = s.Head(), false
+	c.head, c.midway = s.Head(), false
 	return append(verdicts, v)
 }
 
 // fault says why a batch is foreign whoever signed it, or returns "".
 func (c *Chain) fault(s *Seal, records []kafka.Record, cut bool) string {
-	key, known := c.Trust.Keys[s.KeyID]
-	ours := s.Stream == c.Stream || c.Mirrored && strings.HasSuffix(c.Stream, "."+s.Stream)
+	key, known := c.trust.Keys[s.KeyID]
+	ours := s.Stream == c.stream || c.trust.Mirrored && strings.HasSuffix(c.stream, "."+s.Stream)
 	switch {
-	case !ours || s.Partition != c.Partition:
+	case !ours || s.Partition != c.partition:
 		return fmt.Sprintf("it was sealed for %s partition %d", s.Stream, s.Partition)
 	case !cut && len(records) < s.Count:
 		return fmt.Sprintf("the seal of batch %d covers %d records, and %d are there", s.Number, s.Count, len(records))
@@ -203,32 +234,32 @@ func (c *Chain) fault(s *Seal, records []kafka.Record, cut bool) string {
 		return fmt.Sprintf("it does not match the seal of batch %d", s.Number)
 	case known && !ed25519.Verify(key, s.Sum[:], s.Signature):
 		return fmt.Sprintf("the signature of batch %d is false", s.Number)
-	case s.Number <= c.Head.Number:
-		return fmt.Sprintf("batch %d comes again after batch %d", s.Number, c.Head.Number)
-	case s.KeyID == "" && c.Head.Signed && !c.Trust.Anyone:
+	case s.Number <= c.head.Number:
+		return fmt.Sprintf("batch %d comes again after batch %d", s.Number, c.head.Number)
+	case s.KeyID == "" && c.head.Signed && !c.trust.Anyone:
 		return fmt.Sprintf("batch %d is unsigned, after signed ones", s.Number)
 	}
 	return ""
 }
 
 func (c *Chain) trusts(s *Seal) bool {
-	_, known := c.Trust.Keys[s.KeyID]
-	return known || c.Trust.Anyone || s.KeyID == "" && c.Trust.Unsigned
+	_, known := c.trust.Keys[s.KeyID]
+	return known || c.trust.Anyone || s.KeyID == "" && c.trust.Unsigned
 }
 
-// doubt takes a batch that only lacks a trusted key.
-func (c *Chain) doubt(v Verdict) Verdict {
+// addToDoubt takes a batch that only lacks a trusted key.
+func (c *Chain) addToDoubt(v Verdict) Verdict {
 	first, last := v.Offsets()
 	switch {
-	case c.Doubt != nil && v.Seal.Extends(c.Doubt.head):
-	case c.Midway || v.Seal.Extends(c.Head):
-		if c.Doubt == nil {
-			c.Doubt = &Doubt{KeyID: v.Seal.KeyID, First: first}
+	case c.doubt != nil && v.Seal.Extends(c.doubt.head):
+	case c.midway || v.Seal.Extends(c.head):
+		if c.doubt == nil {
+			c.doubt = &Doubt{KeyID: v.Seal.KeyID, First: first}
 		}
 	default:
 		return c.foreign(v.Records, v.Seal, fmt.Sprintf("batch %d is under no trusted key, and links to nothing", v.Seal.Number))
 	}
-	c.Doubt.Last, c.Doubt.head = last, v.Seal.Head()
+	c.doubt.Last, c.doubt.head = last, v.Seal.Head()
 	v.Class = Untrusted
 	return v
 }

@@ -29,7 +29,7 @@ func batch(head seal.Head, key ed25519.PrivateKey, value string) (records, seal.
 }
 
 // judge feeds records to a chain, a few at a time, and sums up its verdicts.
-func judge(t *testing.T, c seal.Chain, all records, step int) string {
+func judge(t *testing.T, c *seal.Chain, all records, step int) string {
 	names := map[seal.Class]string{seal.Accepted: "ok", seal.Foreign: "foreign", seal.Trimmed: "trimmed", seal.Untrusted: "untrusted", seal.Fence: "fence"}
 	var verdicts []seal.Verdict
 	all = slices.Clone(all)
@@ -46,11 +46,13 @@ func judge(t *testing.T, c seal.Chain, all records, step int) string {
 		if first != next {
 			t.Errorf("a verdict starts at offset %d, not %d", first, next)
 		}
-		if next, words = last+1, append(words, fmt.Sprint(names[v.Class], len(v.Records))); v.Broken {
+		next = last + 1
+		words = append(words, fmt.Sprint(names[v.Class], len(v.Records)))
+		if v.Broken {
 			words = append(words, "(break)")
 		}
 	}
-	if c.Doubt != nil {
+	if c.Doubt() != nil {
 		words = append(words, "(ask for the key)")
 	}
 	return strings.Join(words, " ")
@@ -74,38 +76,45 @@ func TestWhatAReaderMakesOfEachFinding(t *testing.T) {
 	falseSig2[1].Headers = []kafka.Header{{Key: seal.Header, Value: []byte(strings.Replace(string(forged2[1].Headers[0].Value),
 		seal.KeyID(seal.Public(theirs)), seal.KeyID(seal.Public(ours)), 1))}}
 
+	keys := seal.NewKeys(seal.Public(ours))
+	chain := func(stream string, partition int, trust seal.Trust) func() *seal.Chain {
+		return func() *seal.Chain { return seal.NewChain(stream, partition, trust) }
+	}
+	usual := chain("f.edits", 0, seal.Trust{Keys: keys})
+	midway := func() *seal.Chain {
+		c := usual()
+		c.ResumeMidway()
+		return c
+	}
+
 	for name, c := range map[string]struct {
 		records []records
-		adjust  func(*seal.Chain)
+		chain   func() *seal.Chain
 		want    string
 	}{
-		"honest":                {[]records{fence, b1, b2, fence, b3}, nil, "fence1 ok2 ok2 fence1 ok2"},
-		"inserted":              {[]records{b1, stray, b2, stray}, nil, "ok2 foreign1 ok2 foreign1"},
-		"repeated":              {[]records{b1, b2, b1, b2, b3}, nil, "ok2 ok2 foreign2 foreign2 ok2"},
-		"batch removed":         {[]records{b1, b3}, nil, "ok2 ok2 (break)"},
-		"record removed":        {[]records{b1, b2[1:], b3}, nil, "ok2 foreign1 ok2 (break)"},
-		"changed":               {[]records{b1, changed2, b3}, nil, "ok2 foreign2 ok2 (break)"},
-		"key runs into value":   {[]records{b1, shifted2}, nil, "ok2 foreign2"},
-		"false signature":       {[]records{b1, falseSig2, b2}, nil, "ok2 foreign2 ok2"},
-		"start removed":         {[]records{b2}, nil, "ok2 (break)"},
-		"start trimmed":         {[]records{b2[1:], b3}, func(c *seal.Chain) { c.Midway = true }, "trimmed1 ok2"},
-		"forged, then overrun":  {[]records{b1, forged2, b2}, nil, "ok2 untrusted2 ok2"},
-		"unknown key at end":    {[]records{b1, forged2}, nil, "ok2 untrusted2 (ask for the key)"},
-		"earlier key not given": {[]records{old1, rotated2}, nil, "untrusted2 ok2 (break) (ask for the key)"},
-		"unsigned start":        {[]records{plain1, signed2}, nil, "untrusted2 ok2 (break) (ask for the key)"},
-		"unsigned, allowed":     {[]records{plain1, signed2}, func(c *seal.Chain) { c.Trust.Unsigned = true }, "ok2 ok2"},
-		"unsigned after signed": {[]records{b1, unsigned2, b2}, func(c *seal.Chain) { c.Trust.Unsigned = true }, "ok2 foreign2 ok2"},
-		"no keys":               {[]records{old1, rotated2}, func(c *seal.Chain) { c.Trust = seal.Trust{Anyone: true} }, "ok2 ok2"},
-		"another partition":     {[]records{b1}, func(c *seal.Chain) { c.Partition = 1 }, "foreign2"},
-		"another stream":        {[]records{b1}, func(c *seal.Chain) { c.Stream = "east.f.edits" }, "foreign2"},
-		"mirrored":              {[]records{b1}, func(c *seal.Chain) { c.Stream, c.Mirrored = "east.f.edits", true }, "ok2"},
+		"honest":                {[]records{fence, b1, b2, fence, b3}, usual, "fence1 ok2 ok2 fence1 ok2"},
+		"inserted":              {[]records{b1, stray, b2, stray}, usual, "ok2 foreign1 ok2 foreign1"},
+		"repeated":              {[]records{b1, b2, b1, b2, b3}, usual, "ok2 ok2 foreign2 foreign2 ok2"},
+		"batch removed":         {[]records{b1, b3}, usual, "ok2 ok2 (break)"},
+		"record removed":        {[]records{b1, b2[1:], b3}, usual, "ok2 foreign1 ok2 (break)"},
+		"changed":               {[]records{b1, changed2, b3}, usual, "ok2 foreign2 ok2 (break)"},
+		"key runs into value":   {[]records{b1, shifted2}, usual, "ok2 foreign2"},
+		"false signature":       {[]records{b1, falseSig2, b2}, usual, "ok2 foreign2 ok2"},
+		"start removed":         {[]records{b2}, usual, "ok2 (break)"},
+		"start trimmed":         {[]records{b2[1:], b3}, midway, "trimmed1 ok2"},
+		"forged, then overrun":  {[]records{b1, forged2, b2}, usual, "ok2 untrusted2 ok2"},
+		"unknown key at end":    {[]records{b1, forged2}, usual, "ok2 untrusted2 (ask for the key)"},
+		"earlier key not given": {[]records{old1, rotated2}, usual, "untrusted2 ok2 (break) (ask for the key)"},
+		"unsigned start":        {[]records{plain1, signed2}, usual, "untrusted2 ok2 (break) (ask for the key)"},
+		"unsigned, allowed":     {[]records{plain1, signed2}, chain("f.edits", 0, seal.Trust{Keys: keys, Unsigned: true}), "ok2 ok2"},
+		"unsigned after signed": {[]records{b1, unsigned2, b2}, chain("f.edits", 0, seal.Trust{Keys: keys, Unsigned: true}), "ok2 foreign2 ok2"},
+		"no keys":               {[]records{old1, rotated2}, chain("f.edits", 0, seal.Trust{Anyone: true}), "ok2 ok2"},
+		"another partition":     {[]records{b1}, chain("f.edits", 1, seal.Trust{Keys: keys}), "foreign2"},
+		"another stream":        {[]records{b1}, chain("east.f.edits", 0, seal.Trust{Keys: keys}), "foreign2"},
+		"mirrored":              {[]records{b1}, chain("east.f.edits", 0, seal.Trust{Keys: keys, Mirrored: true}), "ok2"},
 	} {
-		chain := seal.Chain{Stream: "f.edits", Trust: seal.Trust{Keys: seal.NewKeys(seal.Public(ours))}}
-		if c.adjust != nil {
-			c.adjust(&chain)
-		}
 		for _, step := range []int{1, 3, 100} {
-			if got := judge(t, chain, slices.Concat(c.records...), step); got != c.want {
+			if got := judge(t, c.chain(), slices.Concat(c.records...), step); got != c.want {
 				t.Errorf("%s, %d at a time: %s, want %s", name, step, got, c.want)
 			}
 		}
@@ -114,7 +123,7 @@ func TestWhatAReaderMakesOfEachFinding(t *testing.T) {
 
 func TestAFloodOfUnsealedRecordsIsNotHeldBack(t *testing.T) {
 	b, _ := batch(seal.Head{}, nil, "one")
-	chain := seal.Chain{Stream: "f.edits", Trust: seal.Trust{Anyone: true}}
+	chain := seal.NewChain("f.edits", 0, seal.Trust{Anyone: true})
 	got := judge(t, chain, append(make(records, 5*seal.MaxRecords), b...), seal.MaxRecords)
 	if want := strings.Repeat("foreign2048 ", 5) + "ok2"; got != want {
 		t.Errorf("got %s", got)
