@@ -1,6 +1,10 @@
 // Package schemas holds the auditfeed.Event record: its Avro schema, its Go
 // type and its encodings. The meaning of each field is in event.avsc, which
 // "auditfeed schema" prints. A nil pointer is an Avro null.
+//
+// A new field goes into event.avsc and into its struct. Tests then say what else it
+// needs: one here holds the fast encoder of edits to the schema, and one in
+// internal/journal fails until a text is classified for masking and truncation.
 package schemas
 
 import "time"

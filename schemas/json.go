@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"math/bits"
+	"reflect"
 	"strconv"
 	"time"
 	"unicode"
@@ -17,249 +18,89 @@ import (
 //
 // It fails only on a time outside the years 0 to 9999, and then returns dst.
 func AppendJSON(dst []byte, e *Event) ([]byte, error) {
-	// Written out by hand because reflection would be most of a replay's time.
-	// A test holds it to the struct tags.
 	w := jsonWriter{b: dst}
-	w.text(`{"event_id":`, &e.EventID)
-	w.text(`,"kind":`, &e.Kind)
-	w.text(`,"feed":`, &e.Feed)
-	w.text(`,"generation":`, &e.Generation)
-	w.text(`,"event_key":`, &e.EventKey)
-	w.long(`,"seq":`, &e.Seq)
-	w.text(`,"ds_id":`, e.DSID)
-	w.time(`,"occurred_at":`, e.OccurredAt)
-	w.time(`,"published_at":`, &e.PublishedAt)
-	w.text(`,"actor":`, e.Actor)
-	w.text(`,"source_name":`, e.SourceName)
-	w.text(`,"origin":`, e.Origin)
-	w.text(`,"source_digest":`, e.SourceDigest)
-	w.flag(`,"backfill":`, &e.Backfill)
-	w.flag(`,"truncated":`, &e.Truncated)
-	jsonRecord(&w, `,"edit":`, e.Edit, w.edit)
-	jsonRecord(&w, `,"ddl":`, e.DDL, w.ddl)
-	jsonRecord(&w, `,"job":`, e.Job, w.job)
-	jsonRecord(&w, `,"notice":`, e.Notice, w.notice)
-	jsonRecord(&w, `,"alert":`, e.Alert, w.alert)
-	jsonRecord(&w, `,"heartbeat":`, e.Heartbeat, w.heartbeat)
+	w.value(reflect.ValueOf(e), eventLayout)
 	if w.badTime {
 		return dst, fmt.Errorf("event %s has a time outside the years 0 to 9999", e.EventID)
 	}
-	return append(w.b, '}'), nil
+	return w.b, nil
 }
 
-func (w *jsonWriter) edit(e *Edit) {
-	w.long(`{"edit_num":`, &e.EditNum)
-	w.text(`,"op":`, e.Op)
-	w.flag(`,"late":`, &e.Late)
-	w.text(`,"table_title":`, e.TableTitle)
-	w.text(`,"url":`, e.URL)
-	w.text(`,"workbook_id":`, e.WorkbookID)
-	w.text(`,"row_id":`, e.RowID)
-	w.long(`,"row_version":`, e.RowVersion)
-	w.long(`,"prev_row_version":`, e.PrevRowVersion)
-	w.text(`,"column_id":`, e.ColumnID)
-	w.text(`,"column_type":`, e.ColumnType)
-	jsonList(w, `,"changes":`, e.Changes, w.change)
-	w.text(`,"raw_edit":`, e.RawEdit)
-	w.text(`,"raw_metadata":`, e.RawMetadata)
-	jsonList(w, `,"bulk_rows":`, e.BulkRows, w.bulkRow)
-	w.end()
+// A jsonField is what the struct tags say of one field of a record.
+type jsonField struct {
+	key    string      // with the punctuation around it
+	fields []jsonField // of the record or records that it holds, if any
 }
 
-func (w *jsonWriter) bulkRow(r *BulkRow) {
-	w.text(`{"row_id":`, &r.RowID)
-	w.long(`,"row_version":`, &r.RowVersion)
-	jsonList(w, `,"cells":`, r.Cells, w.change)
-	w.end()
+// eventLayout is worked out once. encoding/json would not do in its place: it writes a
+// nil list as null, keeps a time's zone, and escapes too little.
+var eventLayout = layoutOf(reflect.TypeFor[Event]())
+
+func layoutOf(t reflect.Type) (fields []jsonField) {
+	for t.Kind() == reflect.Pointer || t.Kind() == reflect.Slice {
+		t = t.Elem()
+	}
+	if t.Kind() != reflect.Struct || t == reflect.TypeFor[time.Time]() {
+		return nil
+	}
+	before := "{"
+	for f := range t.Fields() {
+		fields = append(fields, jsonField{key: before + `"` + f.Tag.Get("json") + `":`, fields: layoutOf(f.Type)})
+		before = ","
+	}
+	return fields
 }
 
-func (w *jsonWriter) change(c *Change) {
-	w.text(`{"column_id":`, &c.ColumnID)
-	w.text(`,"column_name":`, c.ColumnName)
-	w.text(`,"value_type":`, c.ValueType)
-	w.text(`,"old_value":`, c.OldValue)
-	w.text(`,"new_value":`, c.NewValue)
-	w.text(`,"old_state":`, &c.OldState)
-	w.text(`,"new_state":`, &c.NewState)
-	w.end()
-}
-
-func (w *jsonWriter) ddl(d *DDL) {
-	w.text(`{"table_name":`, &d.TableName)
-	w.text(`,"op":`, &d.Op)
-	w.text(`,"column_name":`, d.ColumnName)
-	jsonRecord(w, `,"old_definition":`, d.OldDefinition, w.column)
-	jsonRecord(w, `,"new_definition":`, d.NewDefinition, w.column)
-	jsonList(w, `,"table_columns":`, d.TableColumns, w.column)
-	w.text(`,"renamed_from":`, d.RenamedFrom)
-	w.flag(`,"confirmed":`, &d.Confirmed)
-	w.flag(`,"actor_inferred":`, &d.ActorInferred)
-	w.time(`,"not_before":`, d.NotBefore)
-	w.text(`,"catalog_id":`, d.CatalogID)
-	w.text(`,"renamed_to":`, d.RenamedTo)
-	w.long(`,"column_position":`, d.ColumnPosition)
-	w.long(`,"column_count":`, d.ColumnCount)
-	w.end()
-}
-
-func (w *jsonWriter) column(c *Column) {
-	w.text(`{"column_name":`, &c.ColumnName)
-	w.text(`,"data_type":`, &c.DataType)
-	w.flag(`,"nullable":`, c.Nullable)
-	w.long(`,"max_length":`, c.MaxLength)
-	w.long(`,"numeric_precision":`, c.NumericPrecision)
-	w.long(`,"numeric_scale":`, c.NumericScale)
-	w.text(`,"column_default":`, c.ColumnDefault)
-	w.text(`,"column_comment":`, c.ColumnComment)
-	w.text(`,"catalog_id":`, c.CatalogID)
-	w.text(`,"definition_digest":`, c.DefinitionDigest)
-	w.end()
-}
-
-func (w *jsonWriter) job(j *Job) {
-	w.text(`{"job_system":`, &j.JobSystem)
-	w.text(`,"job_level":`, &j.JobLevel)
-	w.text(`,"job_id":`, &j.JobID)
-	w.text(`,"pipeline_id":`, j.PipelineID)
-	w.text(`,"object_name":`, j.ObjectName)
-	w.text(`,"status":`, j.Status)
-	w.text(`,"outcome":`, &j.Outcome)
-	w.time(`,"started_at":`, j.StartedAt)
-	w.time(`,"ended_at":`, j.EndedAt)
-	w.long(`,"duration_ms":`, j.DurationMS)
-	w.long(`,"input_rows":`, j.InputRows)
-	w.long(`,"output_rows":`, j.OutputRows)
-	w.long(`,"error_rows":`, j.ErrorRows)
-	w.long(`,"billable_rows":`, j.BillableRows)
-	w.text(`,"error_message":`, j.ErrorMessage)
-	w.text(`,"pipeline_source":`, j.PipelineSource)
-	w.text(`,"pipeline_destination":`, j.PipelineDestination)
-	w.text(`,"load_mode":`, j.LoadMode)
-	w.flag(`,"custom_stage":`, j.CustomStage)
-	w.text(`,"event_name":`, j.EventName)
-	w.text(`,"stage":`, j.Stage)
-	w.long(`,"attempt":`, j.Attempt)
-	w.end()
-}
-
-func (w *jsonWriter) notice(n *Notice) {
-	w.text(`{"notice_type":`, &n.NoticeType)
-	w.long(`,"first_edit_num":`, n.FirstEditNum)
-	w.long(`,"last_edit_num":`, n.LastEditNum)
-	w.text(`,"detail":`, &n.Detail)
-	jsonList(w, `,"edit_ranges":`, n.EditRanges, w.editRange)
-	w.text(`,"subject_id":`, n.SubjectID)
-	jsonList(w, `,"marks":`, n.Marks, w.mark)
-	w.end()
-}
-
-func (w *jsonWriter) editRange(r *EditRange) {
-	w.long(`{"first_edit_num":`, &r.FirstEditNum)
-	w.long(`,"last_edit_num":`, &r.LastEditNum)
-	w.end()
-}
-
-func (w *jsonWriter) alert(a *Alert) {
-	w.text(`{"rule_name":`, &a.RuleName)
-	w.text(`,"severity":`, &a.Severity)
-	w.text(`,"summary":`, &a.Summary)
-	jsonList(w, `,"evidence_ids":`, a.EvidenceIDs, func(id *string) { w.text("", id) })
-	w.text(`,"group_key":`, a.GroupKey)
-	w.long(`,"match_count":`, &a.MatchCount)
-	w.time(`,"first_match_at":`, a.FirstMatchAt)
-	w.text(`,"recovery_state":`, a.RecoveryState)
-	w.end()
-}
-
-func (w *jsonWriter) heartbeat(h *Heartbeat) {
-	w.time(`{"source_checked_at":`, h.SourceCheckedAt)
-	w.flag(`,"source_healthy":`, &h.SourceHealthy)
-	jsonList(w, `,"source_states":`, h.SourceStates, w.sourceHealth)
-	w.flag(`,"opening":`, &h.Opening)
-	w.flag(`,"after_reset":`, &h.AfterReset)
-	w.long(`,"producer_id":`, &h.ProducerID)
-	w.long(`,"producer_epoch":`, &h.ProducerEpoch)
-	jsonList(w, `,"marks":`, h.Marks, w.mark)
-	w.end()
-}
-
-func (w *jsonWriter) sourceHealth(s *SourceHealth) {
-	w.text(`{"source_name":`, &s.SourceName)
-	w.time(`,"checked_at":`, s.CheckedAt)
-	w.flag(`,"healthy":`, &s.Healthy)
-	w.long(`,"backlog":`, &s.Backlog)
-	w.text(`,"problem":`, s.Problem)
-	w.end()
-}
-
-func (w *jsonWriter) mark(m *Mark) {
-	w.text(`{"mark_name":`, &m.MarkName)
-	w.text(`,"mark_value":`, &m.MarkValue)
-	w.long(`,"revision":`, &m.Revision)
-	w.end()
-}
-
-// jsonWriter appends values. Each key comes with its punctuation.
 type jsonWriter struct {
 	b       []byte
 	badTime bool
 }
 
-// key writes a key, and null if it has no value. It reports whether it has.
-func (w *jsonWriter) key(key string, present bool) bool {
-	w.b = append(w.b, key...)
-	if !present {
+// value appends v. fields is the layout of the records in it, and nil for a time.
+func (w *jsonWriter) value(v reflect.Value, fields []jsonField) {
+	if v.Kind() == reflect.Pointer {
+		v = v.Elem()
+	}
+	switch v.Kind() {
+	case reflect.Invalid: // a nil pointer
 		w.b = append(w.b, "null"...)
-	}
-	return present
-}
-
-func (w *jsonWriter) end() { w.b = append(w.b, '}') }
-
-func jsonRecord[T any](w *jsonWriter, key string, v *T, write func(*T)) {
-	if w.key(key, v != nil) {
-		write(v)
-	}
-}
-
-func jsonList[T any](w *jsonWriter, key string, items []T, write func(*T)) {
-	w.b = append(append(w.b, key...), '[')
-	for i := range items {
-		if i > 0 {
-			w.b = append(w.b, ',')
+	case reflect.String:
+		w.b = appendJSONString(w.b, v.String())
+	case reflect.Int64:
+		w.b = strconv.AppendInt(w.b, v.Int(), 10)
+	case reflect.Bool:
+		w.b = strconv.AppendBool(w.b, v.Bool())
+	case reflect.Slice:
+		w.b = append(w.b, '[')
+		for i := range v.Len() {
+			if i > 0 {
+				w.b = append(w.b, ',')
+			}
+			w.value(v.Index(i), fields)
 		}
-		write(&items[i])
-	}
-	w.b = append(w.b, ']')
-}
-
-func (w *jsonWriter) long(key string, n *int64) {
-	if w.key(key, n != nil) {
-		w.b = strconv.AppendInt(w.b, *n, 10)
-	}
-}
-
-func (w *jsonWriter) flag(key string, v *bool) {
-	if w.key(key, v != nil) {
-		w.b = strconv.AppendBool(w.b, *v)
-	}
-}
-
-func (w *jsonWriter) time(key string, t *time.Time) {
-	if w.key(key, t != nil) {
-		b, err := t.UTC().AppendText(append(w.b, '"'))
-		if err != nil {
-			w.badTime = true
+		w.b = append(w.b, ']')
+	case reflect.Struct:
+		if fields == nil {
+			w.time(v.Addr().Interface().(*time.Time))
 			return
 		}
-		w.b = append(b, '"')
+		for i := range fields {
+			w.b = append(w.b, fields[i].key...)
+			w.value(v.Field(i), fields[i].fields)
+		}
+		w.b = append(w.b, '}')
+	default:
+		panic("schemas: an event has a field of type " + v.Type().String())
 	}
 }
 
-func (w *jsonWriter) text(key string, s *string) {
-	if w.key(key, s != nil) {
-		w.b = appendJSONString(w.b, *s)
+func (w *jsonWriter) time(t *time.Time) {
+	b, err := t.UTC().AppendText(append(w.b, '"'))
+	if err != nil {
+		w.badTime = true
+		return
 	}
+	w.b = append(b, '"')
 }
 
 // jsonEscapes has 0 for a byte that is copied, 'u' for one that starts a rune

@@ -10,9 +10,17 @@ import (
 	"github.com/auditfeed/auditfeed/schemas"
 )
 
-// texts calls visit with each field of e that holds a source's free text, and
+// eachFreeText calls visit with each field of e that holds a source's free text, and
 // with the state that says whether that text is whole, if it has one.
-func texts(e *schemas.Event, visit func(text, state *string)) {
+//
+// Free text can be of any length and encoding, so the journal repairs and truncates it.
+// It leaves all other text alone. A source knows by those names and ids what it has
+// published, and would publish an event again if they came back changed; so it is the
+// source that keeps them short and valid.
+//
+// The list is written out because it is searched for every event, and reflection takes
+// twice as long. fields_test.go fails if it misses a field.
+func eachFreeText(e *schemas.Event, visit func(text, state *string)) {
 	each := func(fields ...*string) {
 		for _, f := range fields {
 			if f != nil {
@@ -65,7 +73,7 @@ func texts(e *schemas.Event, visit func(text, state *string)) {
 // mend makes e's texts valid UTF-8. Avro demands it, and one bad byte would stop
 // a Java or Python consumer for good.
 func mend(e *schemas.Event) {
-	texts(e, func(text, _ *string) {
+	eachFreeText(e, func(text, _ *string) {
 		if !utf8.ValidString(*text) {
 			*text = strings.ToValidUTF8(*text, "\uFFFD")
 		}
@@ -94,10 +102,10 @@ func fit(enc *schemas.Encoder, e *schemas.Event, limit int) ([]byte, error) {
 			return value, err
 		}
 		longest := 0
-		texts(e, func(text, _ *string) { longest = max(longest, len(*text)) })
+		eachFreeText(e, func(text, _ *string) { longest = max(longest, len(*text)) })
 		if longest > shortest {
 			keep := max(shortest, longest/2, longest-(len(value)-limit))
-			texts(e, func(text, state *string) {
+			eachFreeText(e, func(text, state *string) {
 				if len(*text) > keep {
 					if *text = cut(*text, keep); state != nil {
 						*state = schemas.StateTruncated
