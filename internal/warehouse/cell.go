@@ -51,6 +51,15 @@ func identify(text, isBinary []byte) (dsID, stored string) {
 	return source.DSID(string(raw)), storedBytes + string(text)
 }
 
+// canHold is false if stored was found in a column of bytes and this is one of text,
+// or the other way round.
+func (k Key) canHold(stored string) bool {
+	if strings.HasPrefix(stored, storedBytes) {
+		return k.IsBinary != "0"
+	}
+	return k.IsBinary != "1"
+}
+
 func (k Key) literal(stored string) string {
 	if text, ok := strings.CutPrefix(stored, storedBytes); ok {
 		return k.Literal(text, true)
@@ -70,7 +79,8 @@ func ParseTime(text []byte) time.Time {
 	} else {
 		t = parseEpoch(string(text))
 	}
-	if t = t.UTC(); t.Year() < 1 || t.Year() > 9999 {
+	t = t.UTC()
+	if t.Year() < 1 || t.Year() > 9999 {
 		return time.Time{}
 	}
 	return t

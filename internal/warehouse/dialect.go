@@ -12,7 +12,9 @@ import (
 //
 // The functions of a column get it already quoted, with its type as
 // Config.Columns gave it. No value may make their expressions fail, as one bad
-// row would then block its table for good.
+// row would then block its table for good. A type can be out of date by the time
+// that the statement runs. The statement should then fail, so that the Reader
+// lists the columns again, rather than give a wrong value.
 type Dialect struct {
 	// Quote quotes one part of a name, and Literal a text.
 	Quote, Literal func(string) string
@@ -27,6 +29,9 @@ type Dialect struct {
 	Instant func(column, typ string) string
 	// IsBinary reports whether a type holds bytes. It is not needed if Key is set.
 	IsBinary func(typ string) bool
+	// IsDecimal may report that a type holds exact numbers, so that a range can be
+	// tested on the column itself, which an index serves, and not on its Integer.
+	IsDecimal func(typ string) bool
 
 	// Key may give a cheaper way to group and match a ds_id than by its Text.
 	Key func(column, typ string) Key
@@ -50,6 +55,9 @@ type Dialect struct {
 type Key struct {
 	// Expr is what rows are grouped by and matched on.
 	Expr string
+	// Indexed is set if no index serves Expr, but one may serve this. It must equal a
+	// Literal whenever Expr does. Rows are matched on both.
+	Indexed string
 	// Text and IsBinary are expressions of k, a value of Expr: its text, in hex if
 	// it is bytes, and 1 or 0 for whether it is.
 	Text, IsBinary string

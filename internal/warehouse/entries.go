@@ -17,22 +17,13 @@ func (r *Reader) Numbers(ctx context.Context, spans []source.Span, each func(spa
 			pieces = append(pieces, piece{Span: s, index: i, group: i})
 		}
 	}
-	return r.readPieces(ctx, spans, byTable(pieces), planner{}, func(span int, n int64, _ [][]byte) error { return each(span, n) })
+	return r.readPieces(ctx, spans, pieces, false, func(span int, n int64, _ [][]byte) error { return each(span, n) })
 }
 
 // Entries implements Warehouse.
 func (r *Reader) Entries(ctx context.Context, spans []source.Span, each func(*source.Entry) error) error {
-	return r.entries(ctx, spans, planner{whole: true, sorted: true}, each)
-}
-
-// Unsorted is Entries in whatever order the warehouse finds the rows.
-func (r *Reader) Unsorted(ctx context.Context, spans []source.Span, each func(*source.Entry) error) error {
-	return r.entries(ctx, spans, planner{whole: true}, each)
-}
-
-func (r *Reader) entries(ctx context.Context, spans []source.Span, p planner, each func(*source.Entry) error) error {
 	var e source.Entry
-	return r.readPieces(ctx, spans, byTable(byDSID(spans)), p, func(span int, n int64, cells [][]byte) error {
+	return r.readPieces(ctx, spans, groupByDSID(spans), true, func(span int, n int64, cells [][]byte) error {
 		edit, metadata := cells[1], cells[2]
 		var both strings.Builder // one allocation holds both texts
 		both.Grow(len(edit) + len(metadata))
@@ -47,12 +38,23 @@ func (r *Reader) entries(ctx context.Context, spans []source.Span, p planner, ea
 	})
 }
 
-// readPieces calls each with the index of a row's span, its number and, if p is whole,
-// its time, edit and metadata.
-func (r *Reader) readPieces(ctx context.Context, spans []source.Span, pieces []piece, p planner, each func(int, int64, [][]byte) error) error {
+// readPieces calls each with the index of a row's span and its number. If withContent,
+// it also gives the row's time, edit and metadata, and each group's rows are in order.
+func (r *Reader) readPieces(ctx context.Context, spans []source.Span, pieces []piece, withContent bool, each func(int, int64, [][]byte) error) error {
+	sortByTable(pieces)
+	var orderBy string
+	if withContent {
+		// Only integers are compared, and i puts rows of one number in a fixed order.
+		orderBy = "g, n, i"
+	}
 	return r.withWALs(ctx, distinct(pieces, piece.table), func(wals map[source.Table]*wal) error {
-		p.dialect, p.wals = &r.dialect, wals
-		return r.queryAll(ctx, p.statements(pieces), func(_ []source.Field, cells [][]byte) error {
+		for _, p := range pieces {
+			if !wals[p.Table].key.canHold(p.Stored) {
+				return fmt.Errorf("read %s: the type of ds_id has changed since its rows were counted", p.Table)
+			}
+		}
+		p := planner{dialect: &r.dialect, wals: wals, withContent: withContent}
+		return r.selectAll(ctx, p.statements(pieces), orderBy, func(_ []source.Field, cells [][]byte) error {
 			var span, n int64
 			if err := integers(cells, &span, &n); err != nil {
 				return err
@@ -73,7 +75,7 @@ func (r *Reader) Rows(ctx context.Context, table source.Table, each func(source.
 // Versions implements Warehouse.
 func (r *Reader) Versions(ctx context.Context, table source.Table, first, last int64, each func(source.Row) error) error {
 	return r.withColumns(ctx, []source.Table{table}, func(columns map[source.Table][]source.Field) error {
-		c, err := r.find(table, columns[table], "an input table's data table", "ID", "ROW_VERSION", "TOMBSTONE_VERSION")
+		c, err := r.findColumns(table, columns[table], "an input table's data table", "ID", "ROW_VERSION", "TOMBSTONE_VERSION")
 		if err != nil {
 			return err
 		}

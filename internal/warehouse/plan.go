@@ -11,7 +11,7 @@ import (
 	"github.com/auditfeed/auditfeed/source"
 )
 
-// maxPieces keeps a list of VALUES, which a grid can triple, within the 16,384
+// maxPieces keeps a list of VALUES, which cutIntoBuckets can triple, within the 16,384
 // rows that every warehouse takes.
 const maxPieces = 5000
 
@@ -27,9 +27,9 @@ func (p piece) table() source.Table { return p.Table }
 // width is one less than the count of the piece's numbers, so that it cannot overflow.
 func (p piece) width() uint64 { return uint64(p.Last) - uint64(p.First) }
 
-// byDSID makes a group of each DSID, with its pieces in order of First. Spans of
+// groupByDSID makes a group of each DSID, with its pieces in order of First. Spans of
 // one Part that overlap or touch become one.
-func byDSID(spans []source.Span) []piece {
+func groupByDSID(spans []source.Span) []piece {
 	var sorted []piece
 	for i, s := range spans {
 		if s.First <= s.Last {
@@ -55,9 +55,9 @@ func byDSID(spans []source.Span) []piece {
 	return pieces
 }
 
-// byTable brings together the groups that begin in the same table, so that few
+// sortByTable brings together the groups that begin in the same table, so that few
 // statements scan it.
-func byTable(pieces []piece) []piece {
+func sortByTable(pieces []piece) {
 	tables, place := map[source.Table]int{}, map[int]int{}
 	for _, p := range pieces {
 		if _, ok := tables[p.Table]; !ok {
@@ -68,16 +68,14 @@ func byTable(pieces []piece) []piece {
 		}
 	}
 	slices.SortStableFunc(pieces, func(a, b piece) int { return cmp.Compare(place[a.group], place[b.group]) })
-	return pieces
 }
 
 // planner writes the statements that read pieces. Their columns are the piece's
-// index, the edit number and, if whole, the time, edit and metadata.
+// index, the edit number and, if withContent, the time, edit, metadata and group.
 type planner struct {
-	dialect *Dialect
-	wals    map[source.Table]*wal
-	whole   bool
-	sorted  bool
+	dialect     *Dialect
+	wals        map[source.Table]*wal
+	withContent bool
 }
 
 // statements yields statements within the dialect's limits. The rows of a group
@@ -85,8 +83,8 @@ type planner struct {
 func (p *planner) statements(pieces []piece) iter.Seq[string] {
 	return func(yield func(string) bool) {
 		for len(pieces) > 0 {
-			n := p.batch(pieces)
-			if !p.fit(pieces[:n], yield) {
+			n := p.batchSize(pieces)
+			if !p.yieldWithinLimits(pieces[:n], yield) {
 				return
 			}
 			pieces = pieces[n:]
@@ -94,23 +92,24 @@ func (p *planner) statements(pieces []piece) iter.Seq[string] {
 	}
 }
 
-// batch counts the pieces of as many whole groups as one statement should read.
-func (p *planner) batch(pieces []piece) int {
+// batchSize counts the pieces of as many whole groups as one statement should read.
+func (p *planner) batchSize(pieces []piece) int {
 	tables, whole := map[source.Table]bool{}, 0
 	for i, pc := range pieces {
 		if pc.group != pieces[whole].group {
 			whole = i
 		}
-		if tables[pc.Table] = true; whole > 0 && (len(tables) > p.dialect.MaxTables || i >= maxPieces) {
+		tables[pc.Table] = true
+		if whole > 0 && (len(tables) > p.dialect.MaxTables || i >= maxPieces) {
 			return whole
 		}
 	}
 	return len(pieces)
 }
 
-func (p *planner) fit(pieces []piece, yield func(string) bool) bool {
+func (p *planner) yieldWithinLimits(pieces []piece, yield func(string) bool) bool {
 	if len(pieces) <= maxPieces {
-		if sql := p.statement(pieces); len(sql) <= p.dialect.MaxBytes {
+		if sql := p.statement(pieces); len(sql)+selectOverhead <= p.dialect.MaxBytes {
 			return yield(sql)
 		}
 	}
@@ -118,7 +117,7 @@ func (p *planner) fit(pieces []piece, yield func(string) bool) bool {
 	if len(before) == 0 {
 		return yield(p.statement(pieces)) // it cannot be made smaller
 	}
-	return p.fit(before, yield) && p.fit(after, yield)
+	return p.yieldWithinLimits(before, yield) && p.yieldWithinLimits(after, yield)
 }
 
 // halve cuts between groups or, if there is only one, at an edit number.
@@ -151,42 +150,33 @@ func (p *planner) statement(pieces []piece) string {
 	}
 	var branches []string
 	for _, t := range distinct(pieces, piece.table) {
-		wide, narrow := sift(inTable[t])
+		wide, narrow := splitByWidth(inTable[t])
 		branches = append(branches, p.branch(p.wals[t], wide, 0))
 		if len(narrow) > 0 {
-			step, cut := grid(narrow)
+			step, cut := cutIntoBuckets(narrow)
 			branches = append(branches, p.branch(p.wals[t], cut, step))
 		}
 	}
-	sql := strings.Join(branches, unionAll)
-	if p.whole {
-		sql = "SELECT i, n, ts, e, m FROM (" + sql + ") u"
-	}
-	if p.sorted {
-		// Only integers are compared, and i puts rows of one number in a fixed order.
-		sql += " ORDER BY g, n, i"
-	}
-	return sql
+	return strings.Join(branches, unionAll)
 }
 
 // branch reads pieces of one table. They are joined as a list, which a warehouse
 // hashes, where a chain of ORs would be tried on every row.
 func (p *planner) branch(w *wal, pieces []piece, step int64) string {
 	columns := func(index, group any) string {
-		if p.whole {
-			return fmt.Sprintf("%v AS i, %s AS n, %v AS g, %s AS ts, %s AS e, %s AS m", index, w.number, group, w.at, w.edit, w.metadata)
+		if p.withContent {
+			return fmt.Sprintf("%v AS i, %s AS n, %s AS ts, %s AS e, %s AS m, %v AS g", index, w.number, w.at, w.edit, w.metadata, group)
 		}
 		return fmt.Sprintf("%v AS i, %s AS n", index, w.number)
 	}
 	if pc := pieces[0]; len(pieces) == 1 {
-		// The number goes first: it is the cheaper test, and in a table's own WAL the only one that fails.
-		return fmt.Sprintf("SELECT %s FROM %s WHERE %s BETWEEN %d AND %d AND %s = %s",
-			columns(pc.index, pc.group), w.from, w.number, pc.First, pc.Last, w.key.Expr, w.key.literal(pc.Stored))
+		return fmt.Sprintf("SELECT %s FROM %s WHERE %s", columns(pc.index, pc.group), w.from, w.matches(w.key.literal(pc.Stored), pc.First, pc.Last))
 	}
 	names, rows := []string{"k", "i", "g", "lo", "hi"}, make([]string, len(pieces))
-	on := fmt.Sprintf("%s = v.k AND %s BETWEEN v.lo AND v.hi", w.key.Expr, w.number)
+	on := w.matches("v.k", "v.lo", "v.hi")
 	if step > 0 {
-		names, on = append(names, "cell"), fmt.Sprintf("%[1]s AND %[2]s - %[2]s %% %[3]d = v.cell", on, w.number, step)
+		names = append(names, "bucket")
+		on += fmt.Sprintf(" AND %[1]s - %[1]s %% %[2]d = v.bucket", w.number, step)
 	}
 	for i, pc := range pieces {
 		row := fmt.Sprintf("%s, %d, %d, %d, %d", w.key.literal(pc.Stored), pc.index, pc.group, pc.First, pc.Last)
@@ -198,14 +188,15 @@ func (p *planner) branch(w *wal, pieces []piece, step int64) string {
 	return fmt.Sprintf("SELECT %s FROM %s %s %s ON %s", columns("v.i", "v.g"), w.from, cmp.Or(p.dialect.Join, "JOIN"), p.dialect.values(rows, names), on)
 }
 
-// sift sets apart all but the widest few pieces of each Part. A join on the ds_id
+// splitByWidth sets apart all but the widest few pieces of each Part. A join on the ds_id
 // alone tries each row against every piece of its Part, so it suits only a few.
-func sift(pieces []piece) (wide, narrow []piece) {
+func splitByWidth(pieces []piece) (wide, narrow []piece) {
 	const few = 8
 	slices.SortStableFunc(pieces, func(a, b piece) int { return cmp.Compare(b.width(), a.width()) })
 	taken := map[string]int{}
 	for _, p := range pieces {
-		if taken[p.Stored]++; taken[p.Stored] <= few {
+		taken[p.Stored]++
+		if taken[p.Stored] <= few {
 			wide = append(wide, p)
 		} else {
 			narrow = append(narrow, p)
@@ -214,10 +205,10 @@ func sift(pieces []piece) (wide, narrow []piece) {
 	return wide, narrow
 }
 
-// grid cuts pieces so that n - n%step is the same throughout each, and a join can
+// cutIntoBuckets cuts pieces so that n - n%step is the same throughout each, and a join can
 // hash on that too. With their mean width for a step, it at most triples them, and
 // the join's work grows only with the count of numbers asked for.
-func grid(pieces []piece) (step int64, cut []piece) {
+func cutIntoBuckets(pieces []piece) (step int64, cut []piece) {
 	var mean float64
 	for _, p := range pieces {
 		mean += float64(p.width()) / float64(len(pieces))
@@ -225,7 +216,7 @@ func grid(pieces []piece) (step int64, cut []piece) {
 	step = int64(min(mean, math.MaxInt64/2)) + 1
 	for _, p := range pieces {
 		for {
-			// The remainder takes the sign of n, so the cell of 0 reaches both ways.
+			// The remainder takes the sign of n, so the bucket of 0 reaches both ways.
 			end := p.First - p.First%step
 			if end >= 0 {
 				end += min(step-1, math.MaxInt64-end)

@@ -63,7 +63,7 @@ func TestEntriesKeepTheirOrderOverManyStatements(t *testing.T) {
 
 func TestTwoThousandTablesTakeTwentyStatements(t *testing.T) {
 	statements := 0
-	r, _ := newFaulty(t, Config{Options: Options{OnStatement: func(string) { statements++ }}}, "SELECT 1")
+	r, _ := newFaulty(t, Config{Dialect: Dialect{Exact: true}, Options: Options{OnStatement: func(string) { statements++ }}}, "SELECT 1")
 	r.querier = noRows{}
 	var spans []source.Span
 	for i := range 2000 {

@@ -23,6 +23,8 @@ var (
 	ErrIncomplete = errors.New("the result is incomplete")
 	// ErrNoTable is a table that is no longer there, or no longer visible.
 	ErrNoTable = errors.New("the table does not exist")
+	// ErrLocked is a table that cannot be read until another session lets go of it.
+	ErrLocked = errors.New("another session has locked the table, or is waiting to")
 )
 
 // RowFunc receives one row. A cell is nil for NULL, and otherwise text as a
@@ -42,7 +44,7 @@ func (r *Reader) Query(ctx context.Context, sql string, each RowFunc) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	var steps atomic.Uint64
 	var watcher sync.WaitGroup
-	watcher.Go(func() { cancel(watch(ctx, &steps, r.opts.Stall)) })
+	watcher.Go(func() { cancel(watchForStall(ctx, &steps, r.opts.Stall)) })
 	defer watcher.Wait()
 	defer cancel(nil)
 
@@ -57,9 +59,9 @@ func (r *Reader) Query(ctx context.Context, sql string, each RowFunc) error {
 	return cmp.Or(stopped, context.Cause(ctx), err)
 }
 
-// queryAll runs statements, as many at once as the dialect allows. Their rows and
-// errors come as if each had begun after the one before.
-func (r *Reader) queryAll(ctx context.Context, statements iter.Seq[string], each RowFunc) error {
+// selectAll is Select for several statements, as many at once as the dialect allows.
+// Their rows and errors come as if each had begun after the one before.
+func (r *Reader) selectAll(ctx context.Context, statements iter.Seq[string], orderBy string, each RowFunc) error {
 	g, ctx := errgroup.WithContext(ctx)
 	g.SetLimit(r.dialect.AtOnce)
 	before := make(chan struct{})
@@ -78,13 +80,14 @@ func (r *Reader) queryAll(ctx context.Context, statements iter.Seq[string], each
 			if ctx.Err() != nil {
 				return context.Cause(ctx)
 			}
-			err := r.Query(ctx, sql, func(fields []source.Field, cells [][]byte) error {
+			err := r.Select(ctx, sql, orderBy, func(fields []source.Field, cells [][]byte) error {
 				if err := await(); err != nil {
 					return err
 				}
 				return each(fields, cells)
 			})
-			if err = cmp.Or(await(), err); err == nil {
+			err = cmp.Or(await(), err)
+			if err == nil {
 				close(done)
 			}
 			return err
@@ -93,9 +96,9 @@ func (r *Reader) queryAll(ctx context.Context, statements iter.Seq[string], each
 	return g.Wait()
 }
 
-// watch returns when ctx ends or steps has stayed at one even value for limit.
+// watchForStall returns when ctx ends or steps has stayed at one even value for limit.
 // It is odd while the caller has a row. Sampling it spares each row a timer.
-func watch(ctx context.Context, steps *atomic.Uint64, limit time.Duration) error {
+func watchForStall(ctx context.Context, steps *atomic.Uint64, limit time.Duration) error {
 	const samples = 8
 	tick := time.NewTicker(max(limit/samples, time.Millisecond))
 	defer tick.Stop()
@@ -112,6 +115,9 @@ func watch(ctx context.Context, steps *atomic.Uint64, limit time.Duration) error
 	}
 	return fmt.Errorf("%w: no row for %s", ErrStalled, limit)
 }
+
+// selectOverhead is more than the bytes that Select adds to a statement.
+const selectOverhead = 200
 
 // Select runs a SELECT whose columns have distinct names, sorted by orderBy,
 // which may be empty. It returns nil only if each saw every row exactly once.
@@ -136,7 +142,8 @@ func (r *Reader) Select(ctx context.Context, sql, orderBy string, each RowFunc) 
 			if err := integers(cells[own:], &row, &total); err != nil || row <= seen {
 				return err
 			}
-			if seen++; row != seen {
+			seen++
+			if row != seen {
 				return fmt.Errorf("%w: row %d of %d is missing", ErrIncomplete, seen, total)
 			}
 			return each(fields[:own], cells[:own])

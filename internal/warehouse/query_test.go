@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -151,6 +152,34 @@ func TestAResultIsWholeOrAnError(t *testing.T) {
 			if !errors.Is(err, c.want) || err == nil && len(seen) != 100 {
 				t.Errorf("Rows gave %d rows and %v, want %v", len(seen), err, c.want)
 			}
+
+			var spans []source.Span
+			for i := 1; i <= 100; i++ {
+				part := source.Part{Table: hundred, DSID: fmt.Sprintf("%03d", i), Stored: fmt.Sprint(storedText, "id", i)}
+				spans = append(spans, source.Span{Part: part, First: math.MinInt64, Last: math.MaxInt64})
+			}
+			var last int64
+			err = r.Entries(t.Context(), spans, func(e *source.Entry) error {
+				if e.EditNum != last+1 {
+					t.Errorf("Entries gave %d after %d", e.EditNum, last)
+				}
+				last = e.EditNum
+				return nil
+			})
+			if !errors.Is(err, c.want) || err == nil && last != 100 {
+				t.Errorf("Entries ended at %d with %v, want %v", last, err, c.want)
+			}
+			listed := map[int64]bool{}
+			err = r.Numbers(t.Context(), spans, func(_ int, n int64) error {
+				if listed[n] {
+					t.Errorf("Numbers gave %d twice", n)
+				}
+				listed[n] = true
+				return nil
+			})
+			if !errors.Is(err, c.want) || err == nil && len(listed) != 100 {
+				t.Errorf("Numbers gave %d rows and %v, want %v", len(listed), err, c.want)
+			}
 		})
 	}
 }
@@ -204,7 +233,8 @@ var errPaced = errors.New("failed")
 func (paced) Query(ctx context.Context, sql string, each RowFunc) error {
 	seconds, fails := strings.CutSuffix(sql, "!")
 	d, _ := time.ParseDuration(seconds + "s")
-	if time.Sleep(d); fails {
+	time.Sleep(d)
+	if fails {
 		return errPaced
 	}
 	row := [][]byte{[]byte(sql)}
@@ -222,9 +252,9 @@ func TestStatementsOverlapButTheirRowsAndErrorsKeepTheirOrder(t *testing.T) {
 		{"30! 5 1", "", 30 * time.Second, errPaced},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			r, began := NewReader(Config{Dialect: Dialect{AtOnce: 2}, Querier: paced{}}), time.Now()
+			r, began := NewReader(Config{Dialect: Dialect{AtOnce: 2, Exact: true}, Querier: paced{}}), time.Now()
 			var rows []string
-			err := r.queryAll(t.Context(), strings.FieldsSeq(c.statements), func(_ []source.Field, cells [][]byte) error {
+			err := r.selectAll(t.Context(), strings.FieldsSeq(c.statements), "", func(_ []source.Field, cells [][]byte) error {
 				rows = append(rows, string(cells[0]))
 				return nil
 			})

@@ -81,7 +81,8 @@ func (r *Reader) withColumns(ctx context.Context, tables []source.Table, read fu
 	var unknown []source.Table
 	r.mu.Lock()
 	for _, t := range tables {
-		if known[t] = r.columns[t]; known[t] == nil {
+		known[t] = r.columns[t]
+		if known[t] == nil {
 			unknown = append(unknown, t)
 		}
 	}
@@ -90,14 +91,15 @@ func (r *Reader) withColumns(ctx context.Context, tables []source.Table, read fu
 	if len(unknown) > 0 {
 		found, err := r.describe(ctx, unknown)
 		if err != nil {
-			return fmt.Errorf("list the columns of %s: %w", some(unknown), err)
+			return fmt.Errorf("list the columns of %s: %w", nameTables(unknown), err)
 		}
 		r.mu.Lock()
 		maps.Copy(r.columns, found)
 		r.mu.Unlock()
 		for _, t := range unknown {
 			var ok bool
-			if known[t], ok = found[t]; !ok {
+			known[t], ok = found[t]
+			if !ok {
 				return fmt.Errorf("read %s: %w", t, ErrNoTable)
 			}
 		}
@@ -112,8 +114,8 @@ func (r *Reader) withColumns(ctx context.Context, tables []source.Table, read fu
 // column is a column of the table that a statement calls w.
 type column struct{ name, typ string }
 
-// find returns the named columns, in whatever case the table spells them.
-func (r *Reader) find(t source.Table, fields []source.Field, kind string, names ...string) ([]column, error) {
+// findColumns returns the named columns, in whatever case the table spells them.
+func (r *Reader) findColumns(t source.Table, fields []source.Field, kind string, names ...string) ([]column, error) {
 	found := make([]column, len(names))
 	for i, name := range names {
 		at := slices.IndexFunc(fields, func(f source.Field) bool { return strings.EqualFold(f.Name, name) })
@@ -131,13 +133,29 @@ type wal struct {
 	from                                   string
 	key                                    Key
 	number, numberText, at, edit, metadata string
+	// decimal is the bare edit_num column, if its type is one of Dialect.IsDecimal.
+	decimal string
+}
+
+// matches is the condition for a ds_id and a range of numbers, all given as SQL.
+// The number goes first: it is the cheaper test, and in an input table's own WAL
+// the only one that fails.
+func (w *wal) matches(id string, first, last any) string {
+	sql := fmt.Sprintf("%s BETWEEN %v AND %v AND %s = %s", cmp.Or(w.decimal, w.number), first, last, w.key.Expr, id)
+	if w.key.Indexed != "" {
+		sql += fmt.Sprintf(" AND %s = %s", w.key.Indexed, id)
+	}
+	if w.decimal != "" {
+		sql += fmt.Sprintf(" AND %s IS NOT NULL", w.number)
+	}
+	return sql
 }
 
 func (r *Reader) withWALs(ctx context.Context, tables []source.Table, read func(map[source.Table]*wal) error) error {
 	return r.withColumns(ctx, tables, func(columns map[source.Table][]source.Field) error {
 		d, wals := &r.dialect, make(map[source.Table]*wal, len(tables))
 		for _, t := range tables {
-			c, err := r.find(t, columns[t], "a WAL table", "ds_id", "edit_num", "timestamp", "edit", "metadata")
+			c, err := r.findColumns(t, columns[t], "a WAL table", "ds_id", "edit_num", "timestamp", "edit", "metadata")
 			if err != nil {
 				return err
 			}
@@ -147,13 +165,16 @@ func (r *Reader) withWALs(ctx context.Context, tables []source.Table, read func(
 				at:   d.Instant(c[2].name, c[2].typ),
 				edit: d.Text(c[3].name, c[3].typ), metadata: d.Text(c[4].name, c[4].typ),
 			}
+			if d.IsDecimal != nil && d.IsDecimal(c[1].typ) {
+				wals[t].decimal = c[1].name
+			}
 		}
 		return read(wals)
 	})
 }
 
-// some names a list of tables in an error.
-func some(tables []source.Table) string {
+// nameTables names a list of tables in an error.
+func nameTables(tables []source.Table) string {
 	if len(tables) == 1 {
 		return tables[0].String()
 	}

@@ -88,7 +88,8 @@ func (db *DB) scan(ctx context.Context, conn *sql.Conn, query string, each RowFu
 			if v != nil && db.Convert != nil {
 				v = db.Convert(fields[i], v)
 			}
-			if cells[i] = nil; v != nil {
+			cells[i] = nil
+			if v != nil {
 				buffers[i] = appendCell(buffers[i][:0], v, fields[i].Type)
 				cells[i] = buffers[i]
 			}

@@ -24,7 +24,8 @@ func (r *Reader) Tally(ctx context.Context, tables []source.Table) ([]source.Tal
 		g.SetLimit(r.dialect.AtOnce)
 		for i := range batches {
 			g.Go(func() (err error) {
-				if err = context.Cause(ctx); err == nil {
+				err = context.Cause(ctx)
+				if err == nil {
 					tallies[i], err = r.tally(ctx, wals, batches[i])
 				}
 				return err
@@ -47,8 +48,7 @@ func (r *Reader) tally(ctx context.Context, wals map[source.Table]*wal, tables [
 			w.key.Text, w.key.IsBinary, i, source.SumModulus, w.key.Expr, w.number, w.from)
 	}
 	sql := strings.Join(branches, unionAll)
-	const wrapping = 200 // what Select may add
-	if half := len(tables) / 2; len(sql)+wrapping > r.dialect.MaxBytes && half > 0 {
+	if half := len(tables) / 2; len(sql)+selectOverhead > r.dialect.MaxBytes && half > 0 {
 		first, err := r.tally(ctx, wals, tables[:half])
 		if err != nil {
 			return nil, err
@@ -77,7 +77,7 @@ func (r *Reader) tally(ctx context.Context, wals map[source.Table]*wal, tables [
 		return err
 	})
 	if err != nil {
-		return nil, fmt.Errorf("count the rows of %s: %w", some(tables), err)
+		return nil, fmt.Errorf("count the rows of %s: %w", nameTables(tables), err)
 	}
 	for i, n := range strays {
 		if n > 0 {

@@ -15,12 +15,15 @@ import (
 // not hold up another call.
 //
 // A method that returns a slice returns all of it or an error, even if the
-// driver ends a result early without saying so. A method that calls each stops
-// at each's first error, and returns it. No method retries for long: the caller
-// does, unless the error is a refusal. No error holds a secret or a cell's value.
+// driver ends a result early without saying so. A method that calls each returns
+// nil only if each saw every row exactly once, and the rows that it gave before an
+// error have no skips or repeats. It stops at each's first error, and returns it.
+// No method retries for long: the caller does, unless the error is a refusal. No
+// error holds a secret or a cell's value.
 //
 // A table can be dropped between Probe and a read. The read then fails with
 // ErrNoTable, which is no refusal: probe again, rather than repeat the read.
+// A table that may hide rows from the role is a refusal, where the warehouse tells.
 type Warehouse interface {
 	// Identity says which warehouse this is, so that a feed can tell it from a
 	// copy. It holds no secret, ignores the schema and the user, and wakes nothing.
@@ -29,7 +32,8 @@ type Warehouse interface {
 	// Probe lists the tables in scope, each with a token, by the cheapest means
 	// that the warehouse has. It wakes nothing. Several callers can probe side by
 	// side, each comparing with the tokens that it saw last. A schema that is
-	// named without wildcards and cannot be seen is a refusal.
+	// named without wildcards and cannot be seen is a refusal. Trouble with
+	// one table is in its Stamp, and is no error of the call.
 	Probe(ctx context.Context, scope source.Scope) ([]source.Stamp, error)
 
 	// Tally returns the figures of every Part of the given WAL tables. A table
@@ -37,26 +41,25 @@ type Warehouse interface {
 	Tally(ctx context.Context, tables []source.Table) ([]source.Tally, error)
 
 	// Numbers calls each with the edit number of every row in spans, repeats
-	// included, in any order, and with the index of its span. The caller checks
-	// the result against a Tally.
+	// included, in any order, and with the index of its span.
 	Numbers(ctx context.Context, spans []source.Span, each func(span int, editNum int64) error) error
 
 	// Entries streams the rows in spans. The rows of one DSID come together,
 	// merged across its spans in order of edit number; DSIDs come in any order.
-	// The caller checks that none is missing or repeated.
+	// A span may be open at either end, with math.MinInt64 or math.MaxInt64. One
+	// whose Part was counted before ds_id changed type gives no rows, or an error.
 	Entries(ctx context.Context, spans []source.Span, each func(*source.Entry) error) error
 
 	// Strays returns up to limit of the rows that Tally could not place, the
 	// same ones each time while the table does not change.
 	Strays(ctx context.Context, table source.Table, limit int) ([]source.Stray, error)
 
-	// Rows streams a whole table. It returns nil only if each saw every row.
+	// Rows streams a whole table.
 	Rows(ctx context.Context, table source.Table, each func(source.Row) error) error
 
 	// Versions streams, from an input table's data table, each row version whose
 	// ROW_VERSION or TOMBSTONE_VERSION lies from first to last, and the version of
-	// the same row before it, in order of ID and ROW_VERSION, in one statement. It
-	// returns nil only if each saw them all.
+	// the same row before it, in order of ID and ROW_VERSION, in one statement.
 	// A first of source.FromTheStart takes a cheaper statement.
 	Versions(ctx context.Context, table source.Table, first, last int64, each func(source.Row) error) error
 

@@ -74,7 +74,8 @@ const processZone = "Africa/Nairobi"
 // that is not UTC.
 func Main(m *testing.M) {
 	zone, err := time.LoadLocation(processZone)
-	if err = cmp.Or(err, os.Setenv("TZ", processZone)); err != nil {
+	err = cmp.Or(err, os.Setenv("TZ", processZone))
+	if err != nil {
 		panic(err)
 	}
 	time.Local = zone
@@ -105,7 +106,8 @@ func Run(t *testing.T, h Harness) {
 		t.Run(test.name, func(t *testing.T) {
 			f := &fixture{T: t, h: h}
 			f.Site = h.Open(t, warehouse.Options{OnStatement: func(sql string) {
-				if f.statements.Add(1); len(sql) >= 1_000_000 {
+				f.statements.Add(1)
+				if len(sql) >= 1_000_000 {
 					t.Errorf("a statement has %d bytes", len(sql))
 				}
 			}})
@@ -150,7 +152,8 @@ type table struct {
 
 func (f *fixture) create(in source.Table, name string, columns ...column) table {
 	f.Helper()
-	if in.Name = name; f.h.Fold != nil {
+	in.Name = name
+	if f.h.Fold != nil {
 		in.Name = f.h.Fold(name)
 	}
 	t := table{Table: in, sql: (&warehouse.Dialect{Quote: f.h.Quote}).Name(in), columns: columns}

@@ -77,7 +77,8 @@ func (f *fixture) numbers(spans []source.Span) map[string][]int64 {
 		return nil
 	}))
 	for id, ns := range listed {
-		if slices.Sort(ns); !slices.Equal(ns, read[id]) {
+		slices.Sort(ns)
+		if !slices.Equal(ns, read[id]) {
 			f.Errorf("for %s, Numbers gave %d rows and Entries %d, or others", id, len(ns), len(read[id]))
 		}
 	}

@@ -77,14 +77,16 @@ func expand(ctx context.Context, l lister, patterns warehouse.Patterns) (found [
 	for _, p := range patterns {
 		catalogs := []string{strings.ToLower(p.Database)}
 		if p.Database == "" || warehouse.HasWildcard(p.Database) {
-			if catalogs, err = l.catalogs(ctx); err != nil {
+			catalogs, err = l.catalogs(ctx)
+			if err != nil {
 				return nil, err
 			}
 		}
 		for _, catalog := range catalogs {
 			names := []string{strings.ToLower(p.Schema)}
 			if warehouse.HasWildcard(p.Schema) && p.MatchDatabase(catalog) {
-				if names, err = l.schemas(ctx, catalog); err != nil {
+				names, err = l.schemas(ctx, catalog)
+				if err != nil {
 					return nil, err
 				}
 				names = slices.DeleteFunc(names, func(name string) bool { return name == "information_schema" })

@@ -64,7 +64,8 @@ func TestTheCatalogIsReadWithoutWakingAnything(t *testing.T) {
 	if token() != first {
 		t.Error("the token changed by itself")
 	}
-	if tables[len(tables)-1].ID = "2"; token() == first {
+	tables[len(tables)-1].ID = "2"
+	if token() == first {
 		t.Error("a replaced table left the token as it was")
 	}
 	if s.Usage().Starts > 0 {

@@ -77,7 +77,8 @@ func (s *site) runUntil(done func() bool, followers ...*follower) time.Duration 
 	s.t.Helper()
 	began := s.now()
 	for !done() {
-		if s.run(walPoll, followers...); s.now().Sub(began) > 3*time.Hour {
+		s.run(walPoll, followers...)
+		if s.now().Sub(began) > 3*time.Hour {
 			s.t.Fatal("still waiting after three hours")
 		}
 	}
@@ -97,7 +98,8 @@ func settled(t *testing.T, tables int, adjust ...func(*standin.Config)) (*site, 
 	s.run(walPoll, f)
 	s.runUntil(s.stopped, f)
 	f.every, f.due = walPoll, s.now()
-	if s.run(walPoll, f); len(f.edits()) != tables {
+	s.run(walPoll, f)
+	if len(f.edits()) != tables {
 		t.Fatalf("the first read published %d edits", len(f.edits()))
 	}
 	return s, f
@@ -118,7 +120,8 @@ func TestAnIdleHourCostsOneRound(t *testing.T) {
 			s.run(defaultMaxDelay-walPoll, f)
 			after := s.Usage()
 			want := standin.Usage{Starts: before.Starts + 1, Uptime: before.Uptime + autoStop}
-			if sent = len(s.Statements()) - sent; after != want || sent != c.statements {
+			sent = len(s.Statements()) - sent
+			if after != want || sent != c.statements {
 				t.Errorf("got %d statements and %+v, want %d and %+v", sent, after, c.statements, want)
 			}
 		})
@@ -132,7 +135,8 @@ func TestEditsAreSeenAtTheNextPollWhileSomebodyEdits(t *testing.T) {
 	for n := 2; n <= 6; n++ {
 		s.edit(0, n, n)
 		s.Use()
-		if s.run(walPoll, f); len(f.edits()) != n {
+		s.run(walPoll, f)
+		if len(f.edits()) != n {
 			t.Fatalf("edit %d was not seen at the next poll", n)
 		}
 		s.run(4*time.Minute, f)
@@ -221,7 +225,8 @@ func TestEveryPollReadsWhereSilenceCannotHelp(t *testing.T) {
 				s.advance(linger + time.Minute)
 				s.run(walPoll, f)
 				s.edit(0, n, n)
-				if s.run(walPoll, f); len(f.edits()) != n {
+				s.run(walPoll, f)
+				if len(f.edits()) != n {
 					t.Fatalf("edit %d was not seen at the next poll", n)
 				}
 			}
@@ -240,7 +245,8 @@ func TestClosingLeavesAStoppedWarehouseStopped(t *testing.T) {
 	s.advance(autoStop)
 	_, err = w.RunsToken(t.Context())
 	check(t, err)
-	if check(t, w.Close()); !s.stopped() {
+	check(t, w.Close())
+	if !s.stopped() {
 		t.Error("closing the session started the warehouse")
 	}
 }

@@ -49,7 +49,8 @@ func Open(rawURL string, opts warehouse.Options) (*Warehouse, error) {
 		settings: s, opts: opts, transport: newTransport(s, opts.Now), listings: map[string]listing{},
 		pacer: &pacer{now: opts.Now, maxDelay: cmp.Or(opts.MaxDelay, defaultMaxDelay)},
 	}
-	if w.sessions, err = openSessions(w.transport, w.pacer); err != nil {
+	w.sessions, err = openSessions(w.transport, w.pacer)
+	if err != nil {
 		return nil, err
 	}
 	w.Reader = warehouse.NewReader(warehouse.Config{Dialect: dialect, Querier: w.sessions, Columns: w.columns, Options: opts})

@@ -31,7 +31,8 @@ func TestPacingKeepsItsBoundsForAnyUsers(t *testing.T) {
 					unreadSince = now
 				}
 			}
-			if c.State = "STOPPED"; now.Sub(lastUse) < stopsAfter {
+			c.State = "STOPPED"
+			if now.Sub(lastUse) < stopsAfter {
 				c.State = "RUNNING"
 			}
 			lastRound := p.roundAt
@@ -40,7 +41,8 @@ func TestPacingKeepsItsBoundsForAnyUsers(t *testing.T) {
 					lastCause = now
 				}
 				token, lastUse = next, now
-				if p.use()(); !unreadSince.IsZero() {
+				p.use()()
+				if !unreadSince.IsZero() {
 					unreadSince, lastCause = time.Time{}, now
 					p.foundEdits()
 				}

@@ -129,7 +129,8 @@ func (a *attempts) flush() error {
 	}
 	// The end of an earlier slice is only the end of an hour.
 	if s.result != "" && !s.end.IsZero() {
-		if j.EndedAt = &s.end; j.StartedAt != nil {
+		j.EndedAt = &s.end
+		if j.StartedAt != nil {
 			j.DurationMS = new(s.end.Sub(s.start).Milliseconds())
 		}
 	}

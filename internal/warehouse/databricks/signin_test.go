@@ -51,7 +51,8 @@ func TestARotatedTokenIsPickedUp(t *testing.T) {
 
 	s.SetToken("dapi-second-token")
 	for _, err := range bothWays(t, w, table) {
-		if wantRefusal(t, err, "sign in", "expired"); strings.Contains(err.Error(), standin.Token) {
+		wantRefusal(t, err, "sign in", "expired")
+		if strings.Contains(err.Error(), standin.Token) {
 			t.Errorf("the error holds the token: %v", err)
 		}
 	}
@@ -98,7 +99,8 @@ func TestOAuthTokensAreReusedRenewedAndRotated(t *testing.T) {
 
 	s.SetClient("principal", "dose-third")
 	for _, err := range bothWays(t, w, table) {
-		if wantRefusal(t, err, "invalid_client", "client_secret"); strings.Contains(err.Error(), "dose-") {
+		wantRefusal(t, err, "invalid_client", "client_secret")
+		if strings.Contains(err.Error(), "dose-") {
 			t.Errorf("the error holds the secret: %v", err)
 		}
 	}

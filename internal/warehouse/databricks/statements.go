@@ -58,7 +58,8 @@ func (s statements) fromInformationSchema(ctx context.Context, schema source.Tab
 		" LEFT JOIN %[2]stables t ON t.table_schema = s.schema_name%[3]s WHERE s.schema_name = %[4]s",
 		columns, views, join, literal(schema.Schema))
 	err = s.reader.Select(ctx, sql, order, func(_ []source.Field, cells [][]byte) error {
-		if visible = true; cells[0] == nil || isView(string(cells[1])) {
+		visible = true
+		if cells[0] == nil || isView(string(cells[1])) {
 			return nil
 		}
 		if schema.Name != string(cells[0]) {
@@ -92,7 +93,8 @@ func (s statements) fromShow(ctx context.Context, schema source.Table, wantColum
 		}
 		t := table{Definition: source.Definition{Table: schema}}
 		if wantColumns != nil && wantColumns(t.Table) {
-			if t.Columns, err = s.describe(ctx, t.Table); unseen(err) {
+			t.Columns, err = s.describe(ctx, t.Table)
+			if unseen(err) {
 				continue // dropped since it was listed
 			} else if err != nil {
 				return nil, err

@@ -89,7 +89,8 @@ func (t *transport) do(r *http.Request) (*http.Response, error) {
 func (t *transport) send(r *http.Request, token string) (response *http.Response, err error) {
 	r = r.Clone(r.Context())
 	if r.GetBody != nil {
-		if r.Body, err = r.GetBody(); err != nil {
+		r.Body, err = r.GetBody()
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -97,7 +98,8 @@ func (t *transport) send(r *http.Request, token string) (response *http.Response
 	if t.settings.route != "" {
 		r.Header.Set("X-Databricks-Org-Id", t.settings.route)
 	}
-	if response, err = t.base.RoundTrip(r); err != nil || response.StatusCode == http.StatusOK {
+	response, err = t.base.RoundTrip(r)
+	if err != nil || response.StatusCode == http.StatusOK {
 		return response, refuseUntrusted(err)
 	}
 	defer response.Body.Close()

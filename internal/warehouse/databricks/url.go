@@ -92,7 +92,8 @@ func (s *settings) setAddress(port, tls string) (err error) {
 	default:
 		return badURL("has a bad value for tls", "give true or false")
 	}
-	if s.port, err = strconv.Atoi(port); err != nil || s.port < 1 || s.port > 65535 {
+	s.port, err = strconv.Atoi(port)
+	if err != nil || s.port < 1 || s.port > 65535 {
 		return badURL("has a bad port", "give one from 1 to 65535, or none")
 	}
 	return nil

@@ -16,8 +16,8 @@ import (
 	"github.com/auditfeed/auditfeed/source"
 )
 
-// survey is the database at one moment, as far as one cheap statement tells.
-type survey struct {
+// overview is the database at one moment, as far as one cheap statement tells.
+type overview struct {
 	// snapshot changes whenever a transaction that wrote anything ends.
 	snapshot string
 	// scannable is true if the server has TID range scans and counts its writes.
@@ -27,21 +27,26 @@ type survey struct {
 	database string
 	// missing refuses a schema that is named and cannot be used.
 	missing error
+	// locked has the oids of the tables that a read would wait for: a session holds or
+	// awaits an exclusive lock on the table or on one of its indexes.
+	locked []string
 }
 
-func (w *Warehouse) survey(ctx context.Context, scope source.Scope) (survey, error) {
+func (w *Warehouse) overview(ctx context.Context, scope source.Scope) (overview, error) {
 	const sql = `SELECT pg_postmaster_start_time() || ' ' || txid_current_snapshot(), current_database(), current_schema(),
 		current_setting('server_version_num')::int >= 140000 AND current_setting('track_counts')::bool AND NOT pg_is_in_recovery(),
-		oid, nspname FROM pg_namespace
+		oid, nspname, (SELECT string_agg(coalesce((SELECT indrelid FROM pg_index WHERE indexrelid = relation), relation)::text, ' ') FROM pg_locks
+			WHERE mode = 'AccessExclusiveLock' AND locktype = 'relation' AND database = (SELECT oid FROM pg_database WHERE datname = current_database()))
+		FROM pg_namespace
 		WHERE has_schema_privilege(oid, 'USAGE') AND (nspname !~ '^pg_' OR nspname = 'pg_catalog') ORDER BY oid`
 	const fix = "check schema= in the URL and the source's schemas, and grant the role USAGE on it"
-	var s survey
+	var s overview
 	var patterns warehouse.Patterns
 	var seen []source.Table
 	oids := []string{"0"}
-	err := w.Query(ctx, sql, func(_ []source.Field, cells [][]byte) error {
+	err := w.catalog.Query(ctx, sql, func(_ []source.Field, cells [][]byte) error {
 		if s.snapshot == "" {
-			s = survey{snapshot: string(cells[0]), database: string(cells[1]), scannable: string(cells[3]) == "true"}
+			s = overview{snapshot: string(cells[0]), database: string(cells[1]), scannable: string(cells[3]) == "true", locked: strings.Fields(string(cells[6]))}
 			home := w.schemas
 			if len(home) == 0 && cells[2] != nil {
 				home = []string{string(cells[2])}
@@ -53,15 +58,16 @@ func (w *Warehouse) survey(ctx context.Context, scope source.Scope) (survey, err
 		}
 		return nil
 	})
-	s.schemas, s.missing = strings.Join(oids, ", "), patterns.Require(seen, fix)
+	s.schemas = strings.Join(oids, ", ")
+	s.missing = patterns.Require(seen, fix)
 	if len(patterns) == 0 {
 		s.missing = refusal.Setting(errors.New("the role may use no schema on its search path"), fix)
 	}
 	return s, err
 }
 
-// tables selects those of the survey's schemas on which the role has a privilege.
-func (s survey) tables() string {
+// tables selects those of the overview's schemas on which the role has a privilege.
+func (s overview) tables() string {
 	return `WITH t AS (SELECT c.oid, c.xmin AS version, n.nspname, c.relname FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
 		WHERE c.relnamespace IN (` + s.schemas + `) AND c.relkind IN ('r', 'p', 'f')
 		AND (has_any_column_privilege(c.oid, 'SELECT, INSERT, UPDATE, REFERENCES') OR has_table_privilege(c.oid, 'DELETE, TRUNCATE, TRIGGER'))) `
@@ -76,7 +82,7 @@ type catalogToken struct {
 // CatalogToken sums the transaction ids of the catalog's rows, which DDL rewrites
 // and DML does not.
 func (w *Warehouse) CatalogToken(ctx context.Context, scope source.Scope) (string, error) {
-	s, err := w.survey(ctx, scope)
+	s, err := w.overview(ctx, scope)
 	if err != nil {
 		return "", err
 	}
@@ -97,7 +103,7 @@ func (w *Warehouse) CatalogToken(ctx context.Context, scope source.Scope) (strin
 
 // Catalog gives a table's oid and a column's attnum as their ids.
 func (w *Warehouse) Catalog(ctx context.Context, scope source.Scope) ([]source.Definition, error) {
-	s, err := w.survey(ctx, scope)
+	s, err := w.overview(ctx, scope)
 	if err != nil {
 		return nil, err
 	}
@@ -110,10 +116,11 @@ func (w *Warehouse) Catalog(ctx context.Context, scope source.Scope) ([]source.D
 	var all []source.Definition
 	var oid string
 	var wanted bool
-	err = w.Query(ctx, sql, func(_ []source.Field, cells [][]byte) error {
+	err = w.catalog.Query(ctx, sql, func(_ []source.Field, cells [][]byte) error {
 		if oid != string(cells[0]) {
 			t := source.Table{Database: s.database, Schema: string(cells[1]), Name: string(cells[2])}
-			if oid, wanted = string(cells[0]), warehouse.Wanted(scope, t); wanted {
+			oid, wanted = string(cells[0]), warehouse.Wanted(scope, t)
+			if wanted {
 				all = append(all, source.Definition{Table: t, ID: oid})
 			}
 		}
@@ -170,7 +177,7 @@ func (w *Warehouse) columns(ctx context.Context, tables []source.Table) (map[sou
 		JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped
 		JOIN pg_type y ON y.oid = a.atttypid LEFT JOIN pg_type b ON b.oid = y.typbasetype ORDER BY v.i, a.attnum`
 	found := map[source.Table][]source.Field{}
-	err := w.Query(ctx, sql, func(_ []source.Field, cells [][]byte) error {
+	err := w.catalog.Query(ctx, sql, func(_ []source.Field, cells [][]byte) error {
 		t := tables[number(cells[0])]
 		found[t] = append(found[t], source.Field{Name: string(cells[1]), Type: string(cells[2])})
 		return nil

@@ -3,26 +3,35 @@ package postgres
 import (
 	"fmt"
 
+	"github.com/google/uuid"
+
 	"github.com/auditfeed/auditfeed/internal/warehouse"
 )
 
 var literal = warehouse.QuoteWith("'")
 
 var dialect = warehouse.Dialect{
-	Quote:   warehouse.QuoteWith(`"`),
-	Literal: literal,
-	Integer: integer,
-	Text:    text,
-	Instant: text, // sessions are in UTC, with ISO dates
-	Key:     key,
-	Exact:   true,
+	Quote:     warehouse.QuoteWith(`"`),
+	Literal:   literal,
+	Integer:   integer,
+	Text:      text,
+	Instant:   text, // sessions are in UTC, with ISO dates
+	Key:       key,
+	IsDecimal: func(typ string) bool { return typ == "numeric" },
+	Exact:     true,
 }
 
+// text fails if the column has become bytea, or ceased to be, since typ was listed.
+// A plain cast would turn bytes into \xc4ca…, which would pass for a new ds_id.
 func text(column, typ string) string {
-	if typ == "bytea" {
-		column = "encode(" + column + ", 'hex')"
+	switch typ {
+	case "bytea":
+		return "(encode(" + column + `, 'hex') COLLATE "C")`
+	case "text", "varchar":
+		return "(" + column + ` COLLATE "C")::text` // only text takes a collation
 	}
-	return "(" + column + `::text COLLATE "C")`
+	// The text of bytes is never an integer, so that cast is sure to fail.
+	return fmt.Sprintf(`(CASE WHEN pg_typeof(%[1]s) = 'bytea'::regtype THEN %[1]s::text::int::text ELSE %[1]s::text END COLLATE "C")`, column)
 }
 
 func integer(column, typ string) string {
@@ -38,16 +47,28 @@ func integer(column, typ string) string {
 	return fmt.Sprintf(`(CASE WHEN %s ~ '^ *[+-]?[0-9]{1,38}([.]0{0,38})? *$' THEN %s END)`, t, fmt.Sprintf(whole, t+"::numeric"))
 }
 
-// key leaves a uuid or bytes as they are: no row is converted, and an index serves.
+// key matches the bare column wherever it can, so that an index serves.
 func key(column, typ string) warehouse.Key {
-	cast := func(prefix, typ string) func(string, bool) string {
-		return func(text string, _ bool) string { return literal(prefix+text) + "::" + typ }
-	}
 	switch typ {
 	case "bytea":
-		return warehouse.Key{Expr: column, Text: text("k", typ), IsBinary: "1", Literal: cast(`\x`, typ)}
+		return warehouse.Key{Expr: column, Text: text("k", typ), IsBinary: "1",
+			Literal: func(hex string, _ bool) string { return literal(`\x`+hex) + "::bytea" }}
 	case "uuid":
-		return warehouse.Key{Expr: column, Text: text("uuid_out(k)", typ), IsBinary: "0", Literal: cast("", typ)}
+		return warehouse.Key{Expr: column, Text: text("uuid_out(k)::text", "text"), IsBinary: "0", Literal: uuidLiteral}
 	}
-	return warehouse.Key{Expr: text(column, typ), Text: "k", IsBinary: "0", Literal: cast("", "text")}
+	k := warehouse.Key{Expr: text(column, typ), Text: "k", IsBinary: "0",
+		Literal: func(id string, _ bool) string { return literal(id) + "::text" }}
+	if typ == "text" || typ == "varchar" {
+		k.Indexed = column // in the column's own collation, which may ignore case
+	}
+	return k
+}
+
+// uuidLiteral matches nothing unless id is spelt as a uuid column spells it. Two
+// other spellings, from when the column was text, would each match the same rows.
+func uuidLiteral(id string, _ bool) string {
+	if parsed, err := uuid.Parse(id); err != nil || parsed.String() != id {
+		return "NULL::uuid"
+	}
+	return literal(id) + "::uuid"
 }

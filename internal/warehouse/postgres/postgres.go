@@ -29,15 +29,17 @@ import (
 
 // Warehouse implements warehouse.Warehouse.
 type Warehouse struct {
+	// Reader reads users' tables, catalog the system's, and pages the last pages of a
+	// table for the probe. They share the pool, and differ in their queriers.
 	*warehouse.Reader
+	catalog, pages *warehouse.Reader
+
 	pool    *pgxpool.Pool
 	host    string
 	schemas []string // the URL's
-	now     func() time.Time
-	probes  probes
+	opts    warehouse.Options
+	probes  probeState
 	ddl     catalogToken
-
-	newReader func(serial bool) *warehouse.Reader
 }
 
 // poolSize has room for every call at once, so that a long read holds up no other.
@@ -45,18 +47,28 @@ type Warehouse struct {
 // one to look up old values.
 const poolSize, leastPool = 16, 5
 
-// The URL may override these. A large sort took more CPU with a work_mem of either
-// 4MB or 64MB, and more again when only keys were sorted and rows fetched by ctid.
-// A scan that joins another in mid-table would not find the rows in stored order.
-// Starting workers for a UNION of small tables takes longer than reading them.
+// defaults are the settings of a session that the URL may override. They take the
+// place of the role's and the database's.
 var defaults = map[string]string{
-	"application_name": "auditfeed", "work_mem": "16MB", "jit": "off", "synchronize_seqscans": "off", "enable_parallel_append": "off",
+	"application_name": "auditfeed",
+	// A backfill takes as long as it takes. Options.Stall ends a statement that is stuck.
+	"statement_timeout": "0",
+	"lock_timeout":      "1s",
+	// A large sort took more CPU with either 4MB or 64MB, and more again when only keys
+	// were sorted and rows fetched by ctid.
+	"work_mem": "16MB",
+	"jit":      "off",
+	// A scan from the first page finds a WAL's rows nearly in order, which speeds the sort.
+	"synchronize_seqscans": "off",
+	// Starting workers for a UNION of small tables takes longer than reading them.
+	"enable_parallel_append": "off",
 }
 
 // The SQL, and the reading of its results, rely on these.
 var required = map[string]string{
 	"default_transaction_read_only": "on", "standard_conforming_strings": "on", "client_encoding": "UTF8",
 	"timezone": "UTC", "datestyle": "ISO", "bytea_output": "hex", "extra_float_digits": "3",
+	"row_security": "off", "default_transaction_isolation": "read committed", // see rowSecurityQuerier
 }
 
 // Open takes a libpq URL with the further parameters schema, password_file and
@@ -72,7 +84,7 @@ func Open(rawURL string, opts warehouse.Options) (*Warehouse, error) {
 			"write it as postgres://USER@HOST:PORT/DATABASE, and percent-encode any of @ / ? # in a password")
 	}
 	q := u.Query()
-	w := &Warehouse{now: opts.WithDefaults().Now, schemas: takeSchemas(q)}
+	w := &Warehouse{opts: opts.WithDefaults(), schemas: takeSchemas(q)}
 	password := secret.FromQuery(q, "password")
 	if inURL, ok := u.User.Password(); ok {
 		password.Value, u.User = cmp.Or(password.Value, inURL), url.User(u.User.Username())
@@ -87,7 +99,8 @@ func Open(rawURL string, opts warehouse.Options) (*Warehouse, error) {
 			return err
 		}
 	}
-	if w.pool, err = pgxpool.NewWithConfig(context.Background(), config); err != nil {
+	w.pool, err = pgxpool.NewWithConfig(context.Background(), config)
+	if err != nil {
 		return nil, err
 	}
 	w.host = canonicalHost(config.ConnConfig.Host)
@@ -95,18 +108,14 @@ func Open(rawURL string, opts warehouse.Options) (*Warehouse, error) {
 	if config.MaxConns >= poolSize { // a statement keeps its connection while it waits for its turn
 		d.MaxTables, d.AtOnce = 50, 2
 	}
-	w.newReader = func(serial bool) *warehouse.Reader {
-		q := querier{w.pool, needsTLS(config.ConnConfig), serial}
+	newReader := func(q warehouse.Querier) *warehouse.Reader {
 		return warehouse.NewReader(warehouse.Config{Dialect: d, Querier: q, Columns: w.columns, Options: opts})
 	}
-	w.Reader = w.newReader(false)
+	plain := querier{w.pool, needsTLS(config.ConnConfig)}
+	w.Reader = newReader(&rowSecurityQuerier{querier: plain})
+	w.catalog = newReader(plain)
+	w.pages = newReader(noWaitQuerier{plain})
 	return w, nil
-}
-
-// EntriesAsStored lets a backfill do without the sort, which on PostgreSQL spills
-// to disk and costs more than the read itself. Parallel workers would shuffle the rows.
-func (w *Warehouse) EntriesAsStored(ctx context.Context, spans []source.Span, each func(*source.Entry) error) error {
-	return w.newReader(true).Unsorted(ctx, spans, each)
 }
 
 func takeSchemas(q url.Values) (schemas []string) {
@@ -116,7 +125,8 @@ func takeSchemas(q url.Values) (schemas []string) {
 	}
 	q.Del("schema")
 	for name := range strings.SplitSeq(strings.Join(lists, ","), ",") {
-		if name = strings.Trim(name, ` "`); name != "" && name != "$user" {
+		name = strings.Trim(name, ` "`)
+		if name != "" && name != "$user" {
 			schemas = append(schemas, name)
 		}
 	}
@@ -150,7 +160,19 @@ func configure(u *url.URL, q url.Values) (*pgxpool.Config, error) {
 	c.BuildFrontend = func(r io.Reader, w io.Writer) *pgproto3.Frontend {
 		return pgproto3.NewFrontend(bufio.NewReaderSize(r, 128<<10), w)
 	}
+	config.AfterConnect = adaptSession
 	return config, nil
+}
+
+// adaptSession makes the settings that depend on the server. A SQL_ASCII database
+// holds any bytes, and fails a statement that would give a UTF8 client invalid ones,
+// so they are taken as they are. Servers before version 17 have no transaction_timeout.
+func adaptSession(ctx context.Context, conn *pgx.Conn) error {
+	const sql = `SELECT set_config('client_encoding', 'SQL_ASCII', false) WHERE getdatabaseencoding() = 'SQL_ASCII'
+		UNION ALL SELECT set_config(name, '0', false) FROM pg_settings WHERE name = 'transaction_timeout' AND source <> 'client'`
+	ctx, cancel := context.WithTimeout(ctx, conn.Config().ConnectTimeout)
+	defer cancel()
+	return conn.PgConn().Exec(ctx, sql).Close()
 }
 
 func needsTLS(c *pgx.ConnConfig) bool {
@@ -196,7 +218,7 @@ func (w *Warehouse) Close() error {
 
 // row runs a statement that gives one row. NULL is empty.
 func (w *Warehouse) row(ctx context.Context, sql string) (row []string, err error) {
-	err = w.Query(ctx, sql, func(_ []source.Field, cells [][]byte) error {
+	err = w.catalog.Query(ctx, sql, func(_ []source.Field, cells [][]byte) error {
 		for _, cell := range cells {
 			row = append(row, string(cell))
 		}

@@ -205,25 +205,3 @@ func TestCatalogShowsWholeDefinitions(t *testing.T) {
 		t.Error(diff)
 	}
 }
-
-func TestRowsAsStoredAreNotShuffledByParallelWorkers(t *testing.T) {
-	const rows = 200_000
-	dsn := pg.URL(t)
-	database := connect(t, dsn).Config().Database
-	pg.Exec(t, dsn, fmt.Sprintf(`CREATE TABLE wal AS SELECT 'a' AS ds_id, n AS edit_num, now() AS "timestamp", '{}' AS edit, '{}' AS metadata FROM generate_series(1, %d) n`, rows),
-		"ANALYZE", "ALTER DATABASE "+database+" SET parallel_setup_cost = 0", "ALTER DATABASE "+database+" SET parallel_tuple_cost = 0")
-	w := open(t, dsn, warehouse.Options{})
-	tallies, err := w.Tally(t.Context(), []source.Table{{Database: database, Schema: "public", Name: "wal"}})
-	check(t, err)
-	last := int64(0)
-	check(t, w.EntriesAsStored(t.Context(), []source.Span{{Part: tallies[0].Part, First: 1, Last: rows}}, func(e *source.Entry) error {
-		if last++; e.EditNum != last {
-			return fmt.Errorf("row %d is edit %d", last, e.EditNum)
-		}
-		return nil
-	}))
-	workers, err := w.row(t.Context(), "SHOW max_parallel_workers_per_gather")
-	if check(t, err); last != rows || workers[0] == "0" {
-		t.Errorf("read %d rows, and left the session %s workers", last, workers[0])
-	}
-}

@@ -34,41 +34,59 @@ func TestEachWriteChangesItsOwnTokenOnce(t *testing.T) {
 
 	now, statements := time.Now(), 0
 	w := open(t, url, warehouse.Options{Now: func() time.Time { return now }, OnStatement: func(string) { statements++ }})
-	tokens := map[string]string{}
+	seen := map[string]source.Stamp{}
+	var moved int64 // how far the last probe moved Rows, over all tables
 	expect := func(after, want string) {
 		t.Helper()
 		now = now.Add(statisticsEvery)
 		stamps, err := w.Probe(t.Context(), source.Scope{Match: source.IsWAL})
 		check(t, err)
 		var changed string
+		moved = 0
 		for _, s := range stamps {
-			if tokens[s.Table.Name] != s.Token {
-				changed, tokens[s.Table.Name] = changed+s.Table.Name, s.Token
+			if seen[s.Table.Name].Token != s.Token {
+				changed += s.Table.Name
 			}
+			moved += s.Rows - seen[s.Table.Name].Rows
+			seen[s.Table.Name] = s
 		}
 		if changed != want {
 			t.Fatalf("after %s, %q changed; want %q", after, changed, want)
 		}
 	}
+	expectAppends := func(after, want string, rows int) {
+		t.Helper()
+		expect(after, want)
+		if moved != int64(rows) {
+			t.Fatalf("after %s, Rows moved by %d; want %d", after, moved, rows)
+		}
+	}
+	expectOther := func(after, want string) {
+		t.Helper()
+		expect(after, want)
+		if moved < otherChange {
+			t.Fatalf("after %s, Rows moved by %d, as if for appends", after, moved)
+		}
+	}
 	expect("the start", a+b)
-	for i := range 40 { // enough to move the anchor several times
+	for i := range 40 { // enough to move the first page several times
 		exec(fill(a, 1+i%3*10, 1))
-		expect("an insert", a)
+		expectAppends("an insert", a, 1+i%3*10)
 		if i%4 == 0 {
 			exec(flush, "INSERT INTO other VALUES (1)")
-			expect("its statistics and an unrelated write", "")
+			expectAppends("its statistics and an unrelated write", "", 0)
 		}
 	}
 	exec("BEGIN", fill(b, 1, 1))
 	pg.Exec(t, url, "INSERT INTO other VALUES (1)")
 	expect("an insert that is not committed", "")
 	exec("COMMIT")
-	expect("its commit", b)
+	expectAppends("its commit", b, 1)
 
 	exec("DELETE FROM "+b+" WHERE edit_num < 100", flush)
-	expect("a delete far from the tail", b)
+	expectOther("a delete far from the tail", b)
 	exec("UPDATE "+b+" SET edit = edit WHERE edit_num BETWEEN 500 AND 599", flush)
-	expect("an update that moves rows into the tail", b)
+	expectOther("an update that moves rows into the tail", b)
 	exec("VACUUM "+b, flush)
 	expect("a vacuum", "")
 	other := connect(t, url) // it looks for free space afresh
@@ -76,9 +94,15 @@ func TestEachWriteChangesItsOwnTokenOnce(t *testing.T) {
 		_, err := other.Exec(t.Context(), sql)
 		check(t, err)
 	}
-	expect("an insert into the freed space", b)
+	expectOther("an insert into the freed space", b)
 	exec("TRUNCATE "+a, flush)
-	expect("a truncation", a)
+	expectOther("a truncation", a)
+	exec(fill(a, 3, 1), flush)
+	expectAppends("an insert into an empty table", a, 3)
+	exec("DELETE FROM "+a+" WHERE edit_num = 1", fill(a, 2, 1), flush)
+	expectOther("a delete among inserts", a)
+	exec("ALTER TABLE " + a + " RENAME edit TO was")
+	expectOther("a renamed column", a)
 
 	statements = 0
 	expect("nothing", "")

@@ -23,13 +23,26 @@ import (
 type querier struct {
 	pool     *pgxpool.Pool
 	needsTLS bool
-	serial   bool // no parallel workers
 }
 
-// noWorkers lasts until the end of the statements that are sent with it.
-const noWorkers = "SELECT set_config('max_parallel_workers_per_gather', '0', true)"
-
 func (q querier) Query(ctx context.Context, sql string, each warehouse.RowFunc) error {
+	return q.transact(ctx, statement{sql, each})
+}
+
+// noWaitQuerier gives up at once on a table that is locked.
+type noWaitQuerier struct{ querier }
+
+func (q noWaitQuerier) Query(ctx context.Context, sql string, each warehouse.RowFunc) error {
+	return q.transact(ctx, statement{sql: "SELECT set_config('lock_timeout', '1ms', true)"}, statement{sql, each})
+}
+
+type statement struct {
+	sql  string
+	each warehouse.RowFunc // nil discards the rows
+}
+
+// transact runs statements in one transaction and one round trip.
+func (q querier) transact(ctx context.Context, statements ...statement) error {
 	conn, err := q.pool.Acquire(ctx)
 	if err != nil && q.needsTLS && strings.Contains(err.Error(), "server refused TLS") { // pgx gives it no type
 		return refusal.Setting(err, "turn on TLS at the server, or lower sslmode")
@@ -42,20 +55,20 @@ func (q querier) Query(ctx context.Context, sql string, each warehouse.RowFunc) 
 	defer cancel()
 
 	var batch pgconn.Batch
-	if q.serial {
-		batch.ExecParams(noWorkers, nil, nil, nil, nil)
+	for _, s := range statements {
+		batch.ExecParams(s.sql, nil, nil, nil, nil)
 	}
-	batch.ExecParams(sql, nil, nil, nil, nil)
 	results := conn.Conn().PgConn().ExecBatch(ctx, &batch)
-	if q.serial && results.NextResult() {
-		_, _ = results.ResultReader().Close() // results keeps its error
-	}
-	if results.NextResult() {
-		if err := eachRow(results.ResultReader(), conn.Conn().TypeMap(), each); err != nil {
-			cancel()            // or Close would read all the rest
-			_ = results.Close() // it can only report that
-			return err
+	for i := 0; results.NextResult(); i++ {
+		result := results.ResultReader()
+		if each := statements[i].each; each != nil {
+			if err := eachRow(result, conn.Conn().TypeMap(), each); err != nil {
+				cancel()            // or Close would read all the rest
+				_ = results.Close() // it can only report that
+				return err
+			}
 		}
+		_, _ = result.Close() // results keeps its error
 	}
 	return classify(results.Close())
 }
@@ -71,7 +84,7 @@ func eachRow(result *pgconn.ResultReader, types *pgtype.Map, each warehouse.RowF
 		}
 		for i, cell := range cells {
 			if cell != nil {
-				cells[i] = respell(cell, columns[i].DataTypeOID, room[i][:0])
+				cells[i] = toValueText(cell, columns[i].DataTypeOID, room[i][:0])
 			}
 		}
 		if err := each(fields, cells); err != nil {
@@ -92,8 +105,8 @@ func describe(columns []pgconn.FieldDescription, types *pgtype.Map) []source.Fie
 	return fields
 }
 
-// respell turns PostgreSQL's text for a value into a source.Value's.
-func respell(cell []byte, typ uint32, room []byte) []byte {
+// toValueText turns PostgreSQL's text for a value into a source.Value's.
+func toValueText(cell []byte, typ uint32, room []byte) []byte {
 	switch typ {
 	case pgtype.BoolOID:
 		return strconv.AppendBool(room, string(cell) == "t")
@@ -106,6 +119,8 @@ func respell(cell []byte, typ uint32, room []byte) []byte {
 	}
 	return cell
 }
+
+const insufficientPrivilege = "42501"
 
 // classify refuses only what the operator must mend. A server that is down,
 // starting, full or failing over is left to be retried.
@@ -122,7 +137,11 @@ func classify(err error) error {
 		return refusal.Setting(err, "check the user, the password (password_file, password_env, PGPASSWORD or .pgpass) and the server's pg_hba.conf")
 	case e.Code == "3D000": // invalid catalog name
 		return refusal.Setting(err, "check the database's name in the URL")
-	case e.Code == "42501": // insufficient privilege
+	case e.Code == "55P03": // lock not available
+		return fmt.Errorf("%w: %w", warehouse.ErrLocked, err)
+	case isRowSecurity(err):
+		return err // a rowSecurityQuerier decides whether it is a refusal
+	case e.Code == insufficientPrivilege:
 		return refusal.Setting(err, "grant the role CONNECT on the database, USAGE on the schema and SELECT on the table")
 	case connecting && (e.Code == "42704" || e.Code == "22023" || e.Code == "55P02"): // no such setting, or not that value
 		return refusal.Setting(err, "correct or remove that parameter of the URL")

@@ -89,7 +89,8 @@ func (t listed) id() string {
 // readColumns reads at least the named tables, by the cheapest means that gives
 // them in full, and reports whether one SHOW COLUMNS gave the whole schema.
 func (w *Warehouse) readColumns(ctx context.Context, s schema, names []string) (found columns, whole bool, err error) {
-	if found, whole, err = w.showSchemaColumns(ctx, s); err != nil || whole {
+	found, whole, err = w.showSchemaColumns(ctx, s)
+	if err != nil || whole {
 		return found, whole, err
 	}
 	if len(names) <= fewTables {
@@ -151,7 +152,8 @@ func (w *Warehouse) showTableColumns(ctx context.Context, s schema, names []stri
 	group.SetLimit(idleSessions)
 	for i, name := range names {
 		group.Go(func() (err error) {
-			if results[i], err = w.records(ctx, "SHOW COLUMNS IN TABLE "+s.sql()+"."+quote(name)); unseen(err) {
+			results[i], err = w.records(ctx, "SHOW COLUMNS IN TABLE "+s.sql()+"."+quote(name))
+			if unseen(err) {
 				return nil
 			}
 			return err
@@ -183,7 +185,8 @@ func (w *Warehouse) queryColumns(ctx context.Context, s schema, names []string, 
 		return nil
 	})
 	if half := len(names) / 2; half > 0 && hasCode(err, codeTooMuchCatalog) {
-		if err = w.queryColumns(ctx, s, names[:half], found); err == nil {
+		err = w.queryColumns(ctx, s, names[:half], found)
+		if err == nil {
 			err = w.queryColumns(ctx, s, names[half:], found)
 		}
 	}

@@ -53,7 +53,8 @@ func (f *follower) wantEdits(tables, last int) {
 	next := map[string]int64{}
 	events := f.feed.Events()
 	for _, e := range events {
-		if next[e.EventKey]++; e.Edit == nil || e.Edit.EditNum != next[e.EventKey] || e.Edit.Late {
+		next[e.EventKey]++
+		if e.Edit == nil || e.Edit.EditNum != next[e.EventKey] || e.Edit.Late {
 			f.Fatalf("event %d of %s is %+v %+v", next[e.EventKey], e.EventKey, e.Edit, e.Notice)
 		}
 	}

@@ -2,7 +2,6 @@ package snowflake
 
 import (
 	"context"
-	"strconv"
 	"sync"
 	"time"
 
@@ -25,7 +24,7 @@ func (w *Warehouse) Probe(ctx context.Context, scope source.Scope) ([]source.Sta
 		phases, stale := w.changes.observe(l, w.opts.Now())
 		w.Forget(stale...)
 		for _, t := range l.within(scope).tables {
-			stamps = append(stamps, source.Stamp{Table: t.Table, Token: w.token(t, phases[t.Name])})
+			stamps = append(stamps, source.Stamp{Table: t.Table, Token: w.token(t, phases[t.Name]), Rows: t.rowCount()})
 		}
 	}
 	return stamps, nil
@@ -73,7 +72,8 @@ func (c *changes) observe(l listing, now time.Time) (phases map[string]string, s
 		} else if last == nil || last.listed != t {
 			last = &change{t, now}
 		}
-		switch after[t.Name] = last; {
+		after[t.Name] = last
+		switch {
 		case now.Sub(last.at) < settle:
 			phases[t.Name] = "/changing"
 		case !last.at.IsZero():
@@ -95,10 +95,7 @@ func (c *changes) read(t source.Table, rows int64, now time.Time) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	last := c.schemas[schema{t.Database, t.Schema}][t.Name]
-	if last == nil || !last.at.IsZero() {
-		return
-	}
-	if want, err := strconv.ParseInt(last.rows.Text, 10, 64); err == nil && rows < want {
+	if last != nil && last.at.IsZero() && rows < last.rowCount() {
 		last.at = now
 	}
 }

@@ -46,7 +46,8 @@ func TestAnIdleHourWakesNoWarehouse(t *testing.T) {
 				f.catchUp()
 			}
 			waking := r.Drain().Waking()
-			if t.Logf("one edit took %d statements that need a warehouse", len(waking)); len(f.feed.Events()) != tables+1 || len(waking) > 4 {
+			t.Logf("one edit took %d statements that need a warehouse", len(waking))
+			if len(f.feed.Events()) != tables+1 || len(waking) > 4 {
 				t.Errorf("%d events after %.2000q", len(f.feed.Events()), waking)
 			}
 		})
@@ -75,7 +76,8 @@ func TestARowThatIsListedBeforeItCanBeReadIsNotLeftForTheSweep(t *testing.T) {
 
 		r.Drain()
 		r.Advance(walPoll)
-		if f.catchUp(); len(r.Drain().Waking()) > 0 {
+		f.catchUp()
+		if len(r.Drain().Waking()) > 0 {
 			t.Error("the table was read a third time")
 		}
 	}
@@ -124,7 +126,8 @@ func TestSchemasAreFoundAsSnowflakeWouldOrElseInAnyCase(t *testing.T) {
 		for _, s := range stamps {
 			got = append(got, s.Table.String())
 		}
-		if slices.Sort(got); err != nil || strings.Join(got, " ") != c.want {
+		slices.Sort(got)
+		if err != nil || strings.Join(got, " ") != c.want {
 			t.Errorf("%s %q: %q and %v, want %s", c.path, c.patterns, got, err, c.want)
 		}
 	}

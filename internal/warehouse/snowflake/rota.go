@@ -26,7 +26,8 @@ func (w *Warehouse) CatalogToken(ctx context.Context, scope source.Scope) (strin
 	}
 	sum := sha256.New()
 	for _, l := range listings {
-		if l = l.within(scope); len(l.tables) == 0 {
+		l = l.within(scope)
+		if len(l.tables) == 0 {
 			continue
 		}
 		found, surprises, err := w.glance(ctx, l)
@@ -52,7 +53,8 @@ func (w *Warehouse) glance(ctx context.Context, l listing) (found columns, surpr
 	}
 	now := w.opts.Now()
 	due := w.rota.due(l, now, w.opts.MaxDelay)
-	if found, err = w.showTableColumns(ctx, l.schema, due); err != nil {
+	found, err = w.showTableColumns(ctx, l.schema, due)
+	if err != nil {
 		return nil, 0, err
 	}
 	return nil, w.rota.looked(l.schema, due, found, now), nil

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/auditfeed/auditfeed/internal/refusal"
@@ -30,6 +31,15 @@ type listed struct {
 	// created is empty on an emulator, whose figures mean nothing either.
 	created     string
 	rows, bytes source.Value
+}
+
+// rowCount is zero if SHOW gives none.
+func (t listed) rowCount() int64 {
+	n, err := strconv.ParseInt(t.rows.Text, 10, 64)
+	if err != nil || t.created == "" {
+		return 0
+	}
+	return n
 }
 
 // show pages through a SHOW command. It must list one container only: the

@@ -169,7 +169,8 @@ func TestOAuthClientGetsATokenForEachSession(t *testing.T) {
 	client := "role=READER&client_id=feed&token_url=" + provider.URL
 	r.check(r.signIn(client + "&client_secret=right"))
 	r.EndSessions(codeSessionGone)
-	if r.probe(); issued.Load() != 2 {
+	r.probe()
+	if issued.Load() != 2 {
 		t.Errorf("%d tokens were issued, want 2", issued.Load())
 	}
 	wantRefusal(t, r.signIn(client+"&client_secret=hunter2"), "invalid_client", "hunter2")

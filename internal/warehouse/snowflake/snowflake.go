@@ -53,7 +53,8 @@ func Open(rawURL string, opts warehouse.Options) (*Warehouse, error) {
 	if err := confineDriver(); err != nil {
 		return nil, fmt.Errorf("set up the Snowflake driver: %w", err)
 	}
-	if opts = opts.WithDefaults(); opts.MaxDelay <= 0 {
+	opts = opts.WithDefaults()
+	if opts.MaxDelay <= 0 {
 		opts.MaxDelay = defaultMaxDelay
 	}
 	w := &Warehouse{
@@ -110,7 +111,8 @@ func (w *Warehouse) Rows(ctx context.Context, table source.Table, each func(sour
 		}
 		return err
 	})
-	if err = cmp.Or(stopped, err); err == nil {
+	err = cmp.Or(stopped, err)
+	if err == nil {
 		w.changes.read(table, rows, w.opts.Now())
 	}
 	return err
@@ -131,7 +133,8 @@ func (w *Warehouse) needingSelect(ctx context.Context, tables []source.Table, re
 		}
 	}
 	// The table may have been dropped and made again.
-	if err = read(); errors.Is(err, warehouse.ErrNoTable) {
+	err = read()
+	if errors.Is(err, warehouse.ErrNoTable) {
 		return refusal.Setting(errors.New(err.Error()), "it is listed but cannot be read: "+grantSelect)
 	}
 	return err

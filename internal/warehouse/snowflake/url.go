@@ -91,7 +91,8 @@ func parameters(u *url.URL) (url.Values, error) {
 	q := url.Values{}
 	for name, values := range u.Query() {
 		name = cmp.Or(driverSpellings[name], name)
-		if q[name] = append(q[name], values...); len(q[name]) > 1 {
+		q[name] = append(q[name], values...)
+		if len(q[name]) > 1 {
 			return nil, badURL("repeats "+secret.Describe(q, name), "give it once")
 		}
 	}
@@ -129,7 +130,8 @@ func (s *settings) readAddress(u *url.URL, q url.Values) (err error) {
 	if _, err := strconv.Atoi(timeout); err == nil {
 		timeout += "s" // the driver's unit
 	}
-	if s.loginTimeout, err = time.ParseDuration(cmp.Or(timeout, "1m")); err != nil || s.loginTimeout <= 0 {
+	s.loginTimeout, err = time.ParseDuration(cmp.Or(timeout, "1m"))
+	if err != nil || s.loginTimeout <= 0 {
 		return badURL("has a malformed login_timeout", "give a duration, such as 30s")
 	}
 	return nil
@@ -137,7 +139,8 @@ func (s *settings) readAddress(u *url.URL, q url.Values) (err error) {
 
 func accountHost(account, region string) string {
 	account, inAccount, _ := strings.Cut(account, ".")
-	switch region = strings.ToLower(cmp.Or(inAccount, region)); {
+	region = strings.ToLower(cmp.Or(inAccount, region))
+	switch {
 	case region == "" || region == "us-west-2": // the one region that hosts leave out
 		return account + ".snowflakecomputing.com"
 	case strings.HasPrefix(region, "cn-"):
@@ -167,7 +170,8 @@ func (s *settings) readPath(u *url.URL, q url.Values) error {
 
 func (s *settings) readTaskHistory(_ *url.URL, q url.Values) error {
 	from := strings.ToLower(secret.Take(q, "task_history"))
-	if s.accountUsage = from == "account_usage"; !s.accountUsage && from != "" && from != "information_schema" {
+	s.accountUsage = from == "account_usage"
+	if !s.accountUsage && from != "" && from != "information_schema" {
 		return badURL("has an unknown task_history", "use information_schema or account_usage")
 	}
 	return nil

@@ -79,7 +79,8 @@ func TestIdentityTellsAccountsAndDatabasesApart(t *testing.T) {
 	} {
 		for _, url := range same {
 			identity, err := open(t, "snowflake://"+url, warehouse.Options{}).Identity(t.Context())
-			if identities[identity] = i; err != nil || len(identities) != i+1 {
+			identities[identity] = i
+			if err != nil || len(identities) != i+1 {
 				t.Fatalf("%s is %s (%v), beside %v", url, identity, err, identities)
 			}
 		}

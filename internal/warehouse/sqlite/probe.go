@@ -95,7 +95,8 @@ func (w *Warehouse) hold(ctx context.Context) error {
 		return err
 	}
 	s.release()
-	if s.conn, err = w.pool.Conn(ctx); err != nil {
+	s.conn, err = w.pool.Conn(ctx)
+	if err != nil {
 		return w.classify(err)
 	}
 	s.file, s.id, s.schema = file, rand.Text(), -1

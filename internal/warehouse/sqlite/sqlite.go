@@ -33,7 +33,8 @@ type Warehouse struct {
 // Open takes sqlite:PATH or sqlite://PATH. The path is taken as it is written.
 func Open(rawURL string, opts warehouse.Options) (*Warehouse, error) {
 	path, ok := strings.CutPrefix(rawURL, "sqlite:")
-	if path = strings.TrimPrefix(path, "//"); !ok || path == "" {
+	path = strings.TrimPrefix(path, "//")
+	if !ok || path == "" {
 		return nil, refusal.Setting(errors.New("the source names no SQLite file"), "write it as sqlite:PATH")
 	}
 	path, err := filepath.Abs(path)
@@ -42,7 +43,8 @@ func Open(rawURL string, opts warehouse.Options) (*Warehouse, error) {
 	}
 	dsn := url.URL{Scheme: "file", Path: "/" + strings.TrimPrefix(filepath.ToSlash(path), "/"), RawQuery: "mode=ro&_pragma=busy_timeout(10000)"}
 	w := &Warehouse{path: path}
-	if w.pool, err = sql.Open("sqlite", dsn.String()); err != nil {
+	w.pool, err = sql.Open("sqlite", dsn.String())
+	if err != nil {
 		return nil, err
 	}
 	// Each statement opens the file anew, so none reads one that has been replaced.

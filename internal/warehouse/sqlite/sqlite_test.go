@@ -144,7 +144,8 @@ func TestOneColumnCanHoldIDsOfEveryKind(t *testing.T) {
 		got = append(got, fmt.Sprint(e.DSID, ":", e.EditNum))
 		return nil
 	}))
-	if slices.Sort(got); !slices.Equal(got, []string{"7:1", "7:2", "7:3", "A:2", "a\x00b:1", "a:1"}) {
+	slices.Sort(got)
+	if !slices.Equal(got, []string{"7:1", "7:2", "7:3", "A:2", "a\x00b:1", "a:1"}) {
 		t.Errorf("the entries are %q", got)
 	}
 }
