@@ -3,7 +3,9 @@ package bench_test
 import (
 	"crypto/md5"
 	"fmt"
+	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/google/uuid"
 
@@ -28,54 +30,84 @@ var functions = []string{
 }
 
 const (
-	walColumns = `(ds_id bytea, edit_num bigint, "timestamp" timestamp, edit text, metadata text)`
-	sharedWAL  = "sigds_wal_00000000_0000_4000_8000_000000000000"
+	inputTables = 200
+	walColumns  = `(ds_id bytea, edit_num bigint, "timestamp" timestamp, edit text, metadata text)`
+	sharedWAL   = "sigds_wal_00000000_0000_4000_8000_000000000000"
+	past        = `timestamp '2026-01-01' + n * interval '1 second'`
 )
 
-func inName(t int) string {
-	id := uuid.UUID(md5.Sum([]byte(strconv.Itoa(t))))
-	return fmt.Sprintf("%x_%x_%x_%x_%x", id[:4], id[4:6], id[6:8], id[8:10], id[10:])
+func dsID(t int) string { return uuid.UUID(md5.Sum([]byte(strconv.Itoa(t)))).String() }
+
+func walTable(t int) string  { return "sigds_wal_ds_" + strings.ReplaceAll(dsID(t), "-", "_") }
+func dataTable(t int) string { return "sigds_" + strings.ReplaceAll(dsID(t), "-", "_") }
+
+// walRow and dataRow select what edit n of input table t writes, at a time.
+func walRow(at string) string { return "SELECT ds(t), n, " + at + ", edit(t, n), metadata(t, n)" }
+
+func dataRow(at string) string {
+	return `SELECT decode(md5('r' || ((n - 1) % 500)::text), 'hex') AS "ID", int8send((n - 1) % 500) AS "SEQ_NUM",
+		n AS "ROW_VERSION", NULL::bigint AS "TOMBSTONE_VERSION", editor(t, n) AS "UPDATED_BY", ` + at + ` AS "UPDATED_AT",
+		CASE WHEN n > 500 THEN note(t, n) END AS "SAKZ1N4J3M", CASE WHEN n > 500 THEN amount(t, n) END AS "3HNOK9IT3B"`
 }
 
-func ownWAL(t int) string { return "sigds_wal_ds_" + inName(t) }
-
-// entries selects edits first to last of input tables t0 to t1, interleaved as
-// editors who work side by side would leave them.
-func entries(t0, t1, first, last int, at string) string {
-	return fmt.Sprintf(`SELECT ds(t), n, %s, edit(t, n), metadata(t, n) FROM (SELECT %d + (i %% %d)::int AS t, %d + i / %[3]d AS n FROM generate_series(0::bigint, %[5]d) i OFFSET 0) x`,
-		at, t0, t1-t0+1, first, (t1-t0+1)*(last-first+1)-1)
+// firstEdits is a FROM clause with the first edits of one input table.
+func firstEdits(t, count int) string {
+	return fmt.Sprintf(" FROM (SELECT %d AS t, generate_series(1::bigint, %d) AS n) x", t, count)
 }
 
-const past = `timestamp '2026-01-01' + n * interval '1 second'`
+// newEdit writes one edit to an input table's WAL and data table. Its number n is
+// SQL, such as 1001 or $1.
+func newEdit(t int, n any) string {
+	from := fmt.Sprintf(" FROM (SELECT %d AS t, %v::bigint AS n) x", t, n)
+	return "WITH entry AS (INSERT INTO " + walTable(t) + " " + walRow("now()") + from + ") INSERT INTO " + dataTable(t) + " " + dataRow("now()") + from
+}
 
 // database returns a new one, after running statements in it.
-func (r *rig) database(statements ...string) string {
+func (r *rig) database(statements ...[]string) string {
 	url := pg.URL(r)
-	pg.Exec(r, url, functions...)
-	pg.Exec(r, url, append(statements, "VACUUM (FREEZE, ANALYZE)", "CHECKPOINT")...)
+	pg.Exec(r, url, slices.Concat(functions, slices.Concat(statements...), []string{"VACUUM (FREEZE, ANALYZE)", "CHECKPOINT"})...)
 	return url
 }
 
-// oneWAL is n rows of 200 input tables in one unindexed table.
-func oneWAL(n int) []string {
-	return []string{"CREATE TABLE " + sharedWAL + walColumns, "INSERT INTO " + sharedWAL + " " + entries(1, 200, 1, n/200, past)}
+func createData(t, edits int) string {
+	return "CREATE TABLE " + dataTable(t) + " AS " + dataRow(past) + firstEdits(t, edits)
 }
 
-// ownWALs is a WAL table for each input table.
-func ownWALs(tables, each int) (statements []string) {
+// inputTable is what Sigma keeps for one input table: a WAL and a data table, with no index.
+func inputTable(t, edits int) []string {
+	return []string{
+		"CREATE TABLE " + walTable(t) + walColumns,
+		"INSERT INTO " + walTable(t) + " " + walRow(past) + firstEdits(t, edits),
+		createData(t, edits),
+	}
+}
+
+// ownWALs spreads edits evenly over input tables that each have a WAL of their own.
+func ownWALs(tables, edits int) (statements []string) {
 	for t := 1; t <= tables; t++ {
-		statements = append(statements, "CREATE TABLE "+ownWAL(t)+walColumns, "INSERT INTO "+ownWAL(t)+" "+entries(t, t, 1, each, past))
+		statements = append(statements, inputTable(t, edits/tables)...)
 	}
 	return statements
 }
 
-// dataTables holds every row version that oneWAL's entries made.
-func dataTables(n int) (statements []string) {
-	for t := 1; t <= 200; t++ {
-		statements = append(statements, fmt.Sprintf(`CREATE TABLE sigds_%s AS SELECT decode(md5('r' || ((n - 1) %% 500)), 'hex') AS "ID",
-			int8send((n - 1) %% 500) AS "SEQ_NUM", n AS "ROW_VERSION", NULL::bigint AS "TOMBSTONE_VERSION", editor(%[2]d, n) AS "UPDATED_BY", %[4]s AS "UPDATED_AT",
-			CASE WHEN n > 500 THEN note(%[2]d, n) END AS "SAKZ1N4J3M", CASE WHEN n > 500 THEN amount(%[2]d, n) END AS "3HNOK9IT3B"
-			FROM generate_series(1::bigint, %[3]d) n`, inName(t), t, n/200, past))
+// oneWAL is the older layout, in which the input tables share a WAL. Their rows are
+// interleaved, as editors who work side by side would leave them.
+func oneWAL(tables, edits int) []string {
+	from := fmt.Sprintf(" FROM (SELECT 1 + (i %% %d)::int AS t, 1 + i / %[1]d AS n FROM generate_series(0::bigint, %d) i OFFSET 0) x", tables, edits-1)
+	statements := []string{"CREATE TABLE " + sharedWAL + walColumns, "INSERT INTO " + sharedWAL + " " + walRow(past) + from}
+	for t := 1; t <= tables; t++ {
+		statements = append(statements, createData(t, edits/tables))
+	}
+	return statements
+}
+
+// indexes are on the columns by which edits and row versions are looked up.
+func indexes(tables int) (statements []string) {
+	for t := 1; t <= tables; t++ {
+		statements = append(statements, "CREATE INDEX ON "+walTable(t)+" (edit_num)")
+		for _, columns := range []string{`"ROW_VERSION"`, `"TOMBSTONE_VERSION"`, `"ID", "ROW_VERSION"`} {
+			statements = append(statements, "CREATE INDEX ON "+dataTable(t)+" ("+columns+")")
+		}
 	}
 	return statements
 }

@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"time"
 
@@ -15,19 +16,25 @@ import (
 	"github.com/auditfeed/auditfeed/testenv/cli"
 )
 
-// pipe only moves the bytes: the sorted rows, keyed by ds_id, idempotent and in lz4.
-func (r *rig) pipe(source string, n int) contender {
+// pipe only moves the bytes of each WAL, sorted, and of each data table, as stored.
+// Records are keyed by their first column, idempotent and in lz4.
+func (r *rig) pipe(source string) contender {
+	var script strings.Builder
+	for t := 1; t <= inputTables; t++ {
+		fmt.Fprintf(&script, "COPY (SELECT * FROM %s ORDER BY edit_num) TO STDOUT;\nCOPY %s TO STDOUT;\n", walTable(t), dataTable(t))
+	}
+	scriptFile := cli.File(r, "copy.sql", script.String())
 	return contender{"psql COPY | kcat", func() sample {
 		topic := broker.Feed()
 		r.newTopic(topic)
-		copyOut := exec.Command(r.psql, source, "-c", "COPY (SELECT * FROM "+sharedWAL+" ORDER BY ds_id, edit_num) TO STDOUT")
+		copyOut := exec.Command(r.psql, "-X", "-q", "-f", scriptFile, source)
 		produce := exec.Command(r.kcat, "-P", "-b", r.brokers, "-t", topic, "-K", "\t", "-z", "lz4", "-X", "enable.idempotence=true")
 		out, in, err := os.Pipe()
 		r.must(err)
 		copyOut.Stdout, produce.Stdin = in, out
 		s := r.measure(copyOut, produce)
-		if got := r.count(topic); got != n {
-			r.Fatalf("the pipe moved %d rows of %d", got, n)
+		if got := r.count(topic); got != 2*rows {
+			r.Fatalf("the pipe moved %d rows of %d", got, 2*rows)
 		}
 		broker.Delete(r, topic)
 		return s
@@ -35,7 +42,8 @@ func (r *rig) pipe(source string, n int) contender {
 }
 
 // Debezium gets large batches and queues, lz4, and JSON without schemas, which is
-// the cheapest converter that Kafka Connect ships.
+// the cheapest converter that Kafka Connect ships. Like the others, it writes to
+// one topic, which is made beforehand.
 const (
 	workerSettings = `bootstrap.servers=%s
 listeners=http://127.0.0.1:%d
@@ -62,8 +70,12 @@ database.password=unused
 plugin.name=pgoutput
 slot.name=%[1]s
 slot.drop.on.stop=true
-table.include.list=public.%[5]s
-message.key.columns=public.%[5]s:ds_id
+table.include.list=public.sigds_.*
+message.key.columns=public.sigds_wal_.*:ds_id;public.sigds_[0-9a-f].*:ID
+transforms=oneTopic
+transforms.oneTopic.type=org.apache.kafka.connect.transforms.RegexRouter
+transforms.oneTopic.regex=.+
+transforms.oneTopic.replacement=%[1]s
 snapshot.mode=initial_only
 snapshot.fetch.size=20000
 max.batch.size=8192
@@ -73,29 +85,28 @@ extended.headers.enabled=false
 `
 )
 
-// debezium is timed from its first record in the topic to its last. Its CPU time
-// includes its start-up.
-func (r *rig) debezium(source string, n int) contender {
+// debezium copies both sets of tables, and is timed from its first record in the
+// topic to its last. Its CPU time includes its start-up.
+func (r *rig) debezium(source string) contender {
 	home := testenv.Need(r, "debezium")
 	u, err := url.Parse(source)
 	r.must(err)
 	return contender{"Debezium snapshot", func() (s sample) {
-		name := broker.Feed()
-		topic := name + ".public." + sharedWAL
+		topic := broker.Feed()
 		r.newTopic(topic)
 		port, err := testenv.FreePort()
 		r.must(err)
 		p, err := testenv.Start(exec.Command("java", "-Xms2g", "-Xmx2g", "-XX:+UseParallelGC", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
 			"-cp", filepath.Join(home, "libs", "*"), "org.apache.kafka.connect.cli.ConnectStandalone",
 			cli.File(r, "worker.properties", fmt.Sprintf(workerSettings, r.brokers, port, filepath.Join(r.TempDir(), "offsets"))),
-			cli.File(r, "connector.properties", fmt.Sprintf(connectorSettings, name, u.Hostname(), u.Port(), u.Path[1:], sharedWAL))))
+			cli.File(r, "connector.properties", fmt.Sprintf(connectorSettings, topic, u.Hostname(), u.Port(), u.Path[1:]))))
 		r.must(err)
 		defer p.Kill()
 		peak := make(chan int, 1)
 		go func() { peak <- watchMemory(p) }()
 
 		first := r.awaitCount(p, topic, 1)
-		s.wall = r.awaitCount(p, topic, n).Sub(first)
+		s.wall = r.awaitCount(p, topic, 2*rows).Sub(first)
 		p.Signal(syscall.SIGTERM) // so that it drops its replication slot
 		s.peakMB = <-peak
 		s.cpu = cpuTime(p)

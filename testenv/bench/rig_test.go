@@ -1,6 +1,7 @@
 // Package bench_test is "make bench": auditfeed beside its peers, on real Kafka and
 // PostgreSQL. Each figure is a median, and each target a ratio within one run.
-// BENCH_ROWS and BENCH_RUNS change the million rows and the three runs.
+// BENCH_ROWS changes the million edits, to another multiple of 2,000, and BENCH_RUNS
+// the three runs.
 package bench_test
 
 import (
@@ -9,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -37,14 +39,36 @@ func setting(name string, otherwise int) int {
 
 const partitions = 6 // auditfeed's default, given to every contender
 
+// processor returns its name, and whether it has instructions for SHA-256. Without
+// them, hashing is a large part of auditfeed's work.
+func processor() (name string, sha bool) {
+	info, _ := os.ReadFile("/proc/cpuinfo")
+	name = "an unnamed " + runtime.GOARCH + " processor"
+	for line := range strings.Lines(string(info)) {
+		key, value, _ := strings.Cut(line, ":")
+		switch strings.TrimSpace(key) {
+		case "model name":
+			name = strings.TrimSpace(value)
+		case "flags":
+			sha = slices.Contains(strings.Fields(value), "sha_ni")
+		case "Features": // ARM
+			sha = slices.Contains(strings.Fields(value), "sha2")
+		}
+	}
+	return name, sha
+}
+
 // peers starts a Kafka with a full JIT compiler, and a PostgreSQL that Debezium accepts.
 var peers = sync.OnceValues(func() (*pg.Server, error) {
+	name, sha := processor()
+	fmt.Printf("On %d cores of %s; SHA instructions: %t\n", runtime.NumCPU(), name, sha)
 	cluster, err := broker.Start(broker.Options{Heap: "1g"})
 	if err != nil {
 		return nil, err
 	}
 	testenv.AtExit(cluster.Stop)
-	server, err := pg.Start("wal_level=logical", "max_wal_size=8GB", "autovacuum=off")
+	server, err := pg.Start("wal_level=logical", "max_wal_size=8GB", "autovacuum=off",
+		"shared_preload_libraries=pg_stat_statements", "pg_stat_statements.track=none")
 	if err != nil {
 		return nil, err
 	}
@@ -107,7 +131,8 @@ func (r *rig) measure(cmds ...*exec.Cmd) (s sample) {
 		if code := p.Wait(); code != 0 {
 			r.Fatalf("%s: exit code %d\n%s", p.Cmd.Path, code, p.Output())
 		}
-		s.cpu, s.peakMB = s.cpu+cpuTime(p), s.peakMB+peaks[i]
+		s.cpu += cpuTime(p)
+		s.peakMB += peaks[i]
 	}
 	return s
 }
@@ -138,9 +163,9 @@ type contender struct {
 	run  func() sample
 }
 
-// race runs the contenders in turn, several times, and prints and returns each
+// compare runs the contenders in turn, several times, and prints and returns each
 // one's median time and CPU time, and its highest peak.
-func race(times int, contenders ...contender) (medians []sample) {
+func compare(times int, contenders ...contender) (medians []sample) {
 	samples := make([][]sample, len(contenders))
 	for range times {
 		for i, c := range contenders {
@@ -151,7 +176,9 @@ func race(times int, contenders ...contender) (medians []sample) {
 		var walls, cpus []time.Duration
 		var m sample
 		for _, s := range all {
-			walls, cpus, m.peakMB = append(walls, s.wall.Round(10*time.Millisecond)), append(cpus, s.cpu), max(m.peakMB, s.peakMB)
+			walls = append(walls, s.wall.Round(10*time.Millisecond))
+			cpus = append(cpus, s.cpu)
+			m.peakMB = max(m.peakMB, s.peakMB)
 		}
 		m.wall, m.cpu = quantile(walls, 0.5), quantile(cpus, 0.5)
 		fmt.Printf("  %-38s %7.2f s %7.2f s CPU %6d MB   runs: %v\n", contenders[i].name, m.wall.Seconds(), m.cpu.Seconds(), m.peakMB, walls)
@@ -172,7 +199,7 @@ func atMost(what string, got, limit float64) {
 	if got > limit {
 		verdict = "MISSED"
 	}
-	fmt.Printf("  %-6s %s: %.2f (at most %g)\n", verdict, what, got, limit)
+	fmt.Printf("  %-6s %s: %.2f (at most %.4g)\n", verdict, what, got, limit)
 }
 
 // command is auditfeed with a verb, on a feed.
