@@ -38,16 +38,27 @@ var Build = sync.OnceValues(func() (string, error) {
 	return path, nil
 })
 
-// Command returns the binary's command, with none of the caller's AUDITFEED_ variables.
-func Command(t testing.TB, args ...string) *exec.Cmd {
+// Binary is Build for a test.
+func Binary(t testing.TB) string {
 	t.Helper()
 	path, err := Build()
 	if err != nil {
 		t.Fatal(err)
 	}
+	return path
+}
+
+// Command returns the binary's command, with none of the caller's AUDITFEED_ variables.
+func Command(t testing.TB, args ...string) *exec.Cmd {
+	t.Helper()
+	return command(Binary(t), args)
+}
+
+func command(path string, args []string) *exec.Cmd {
 	cmd := exec.Command(path, args...)
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "AUDITFEED_") })
-	cmd.Env = append(cmd.Env, "SNOWFLAKE_DISABLE_PLATFORM_DETECTION=true")
+	cmd.Env = append(cmd.Env, "SNOWFLAKE_DISABLE_PLATFORM_DETECTION=true", "AWS_EC2_METADATA_DISABLED=true",
+		"AWS_ACCESS_KEY_ID=dummy", "AWS_SECRET_ACCESS_KEY=dummy")
 	return cmd
 }
 
@@ -76,8 +87,14 @@ type Result struct {
 // Run runs the binary to its end, and fails the test on any other exit code.
 func Run(t testing.TB, wantCode int, args ...string) Result {
 	t.Helper()
+	return RunBinary(t, Binary(t), wantCode, args...)
+}
+
+// RunBinary is Run for the binary at path, such as that of an earlier release.
+func RunBinary(t testing.TB, path string, wantCode int, args ...string) Result {
+	t.Helper()
 	var stdout bytes.Buffer
-	cmd := Command(t, args...)
+	cmd := command(path, args)
 	cmd.Stdout = &stdout
 	p, err := testenv.Start(cmd)
 	if err != nil {
@@ -85,7 +102,7 @@ func Run(t testing.TB, wantCode int, args ...string) Result {
 	}
 	r := Result{Code: p.Wait(), Stdout: stdout.String(), Stderr: p.Output()}
 	if r.Code != wantCode {
-		t.Fatalf("auditfeed %s: exit code %d, want %d\n%.2000s\n%s", strings.Join(args, " "), r.Code, wantCode, r.Stdout, r.Stderr)
+		t.Fatalf("%s %s: exit code %d, want %d\n%.2000s\n%s", path, strings.Join(args, " "), r.Code, wantCode, r.Stdout, r.Stderr)
 	}
 	return r
 }
