@@ -4,6 +4,7 @@ import (
 	"context"
 	"sync"
 
+	"github.com/auditfeed/auditfeed/internal/sourcemark"
 	"github.com/auditfeed/auditfeed/schemas"
 )
 
@@ -11,9 +12,11 @@ import (
 // the journal.
 type output struct {
 	Journal
-	topic, source string
-	mask          Masker
-	observer      Observer
+	topic      string
+	configured string // the source's name to the Observer
+	source     string // its name in the topic, which differs after a rename
+	mask       Masker
+	observer   Observer
 
 	mu      sync.Mutex
 	waiting map[string]*int64 // by key
@@ -28,13 +31,13 @@ func (o *output) Append(ctx context.Context, e *schemas.Event) error {
 	return nil
 }
 
-func (o *output) Mark(name string) string { return o.Journal.Mark(o.markName(name)) }
+func (o *output) Mark(name string) string { return o.Journal.Mark(sourcemark.Name(o.source, name)) }
 
 func (o *output) SetMark(ctx context.Context, name, value string, notice *schemas.Event) error {
 	if notice != nil {
 		o.prepare(notice)
 	}
-	err := o.Journal.SetMark(ctx, o.markName(name), value, notice)
+	err := o.Journal.SetMark(ctx, sourcemark.Name(o.source, name), value, notice)
 	if err == nil && notice != nil {
 		o.appended(notice)
 	}
@@ -59,8 +62,6 @@ func (o *output) MaskDigest(digest string) string {
 	return *e.SourceDigest
 }
 
-func (o *output) markName(name string) string { return "source/" + o.source + "/" + name }
-
 func (o *output) prepare(e *schemas.Event) {
 	e.SourceName = &o.source
 	if o.mask != nil {
@@ -75,6 +76,7 @@ func (o *output) appended(e *schemas.Event) {
 	}
 	o.mu.Unlock()
 	if o.observer != nil {
+		e.SourceName = &o.configured
 		o.observer.Appended(o.topic, e)
 	}
 }
@@ -87,7 +89,7 @@ func (o *output) Expect(key string, n int64) {
 	o.waiting[key] = new(n)
 	o.mu.Unlock()
 	if o.observer != nil {
-		o.observer.Backlog(o.topic, o.source, key, n)
+		o.observer.Backlog(o.topic, o.configured, key, n)
 	}
 }
 

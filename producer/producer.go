@@ -14,7 +14,8 @@ import (
 )
 
 // Session is a Journal with an end. One that can read its topic also has the
-// ReadBack method that Output describes.
+// ReadBack method that Output describes, and Marks() []schemas.Mark, which returns
+// all that SetMark has stored. Without that, a renamed source is a new one.
 type Session interface {
 	Journal
 	// SetHealth says what the topic's heartbeats tell of one source.
@@ -38,7 +39,7 @@ type Topic struct {
 
 // Input is a Source, and how to poll it.
 type Input struct {
-	// Name is the events' source_name.
+	// Name is the events' source_name, unless the source was renamed: see NewSource.
 	Name string
 	// Part tells apart, in reports of health, two inputs of one Name and topic.
 	Part   string
@@ -49,6 +50,10 @@ type Input struct {
 	Identity func(context.Context) (string, error)
 	// Moved accepts another Identity, with a notice.
 	Moved bool
+	// NewSource, if not nil, makes Source again under another name. It is called
+	// before the first poll if the topic knows the warehouse by an earlier name, and
+	// the events keep that name.
+	NewSource func(name string) (Source, error)
 }
 
 // Masker hides values before they leave the process.
@@ -59,7 +64,7 @@ type Masker interface {
 }
 
 // Observer is told what happens, from several goroutines. It must be quick, and
-// must copy what it keeps.
+// must copy what it keeps. It knows each source by its Input.Name.
 type Observer interface {
 	// Appended is called after masking, once the event is queued.
 	Appended(topic string, e *schemas.Event)
@@ -112,7 +117,8 @@ func runAll(ctx context.Context, tasks []func(context.Context) error) error {
 	var wg sync.WaitGroup
 	for i, task := range tasks {
 		wg.Go(func() {
-			if errs[i] = task(taskCtx); refusal.Is(errs[i]) {
+			errs[i] = task(taskCtx)
+			if refusal.Is(errs[i]) {
 				stop(errs[i])
 			}
 		})
@@ -131,7 +137,8 @@ type publisher struct {
 	openedAt time.Time // zero if the last session did not open
 	// worked holds the names of the sources that have had a good poll.
 	worked sync.Map
-	// marking keeps two inputs of one name from both giving a change its notice.
+	// marking keeps two inputs of one name from both giving a change its notice,
+	// and two new names from both taking an earlier one.
 	marking sync.Mutex
 }
 
@@ -140,7 +147,7 @@ func (p *publisher) run(ctx context.Context) error {
 	outage := retry.Policy{For: p.RetryFor, Log: p.Log}.Outage("publish " + p.topic.Name)
 	for {
 		p.openedAt = time.Time{}
-		sourceErr, topicErr := p.session(ctx)
+		sourceErr, topicErr := p.runSession(ctx)
 		switch {
 		case ctx.Err() != nil && !p.Once:
 			return nil // what a stop leaves unwritten, the next start finds again
@@ -156,8 +163,8 @@ func (p *publisher) run(ctx context.Context) error {
 	}
 }
 
-// session polls the sources until they are done, ctx ends or the topic fails.
-func (p *publisher) session(ctx context.Context) (sourceErr, topicErr error) {
+// runSession polls the sources until they are done, ctx ends or the topic fails.
+func (p *publisher) runSession(ctx context.Context) (sourceErr, topicErr error) {
 	state, inputs, err := p.topic.Start()
 	if err != nil {
 		return err, nil
@@ -167,28 +174,37 @@ func (p *publisher) session(ctx context.Context) (sourceErr, topicErr error) {
 		return nil, err
 	}
 	p.openedAt = time.Now()
-	pollCtx, stop := context.WithCancel(ctx)
+	sourceErr = p.pollAll(ctx, session, inputs)
+	closeCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), stopWait)
+	defer cancel()
+	return sourceErr, session.Close(closeCtx)
+}
+
+// pollAll runs a poller for each input, and then closes the sources.
+func (p *publisher) pollAll(ctx context.Context, session Session, inputs []Input) error {
+	ctx, stop := context.WithCancel(ctx)
 	var watcher sync.WaitGroup
 	watcher.Go(func() {
 		select {
 		case <-session.Done():
 			stop()
-		case <-pollCtx.Done():
+		case <-ctx.Done():
 		}
 	})
+	var pollers []*poller
 	var tasks []func(context.Context) error
 	for _, in := range inputs {
-		tasks = append(tasks, p.newPoller(in, session).run)
+		poller := p.newPoller(in, inputs, session)
+		pollers = append(pollers, poller)
+		tasks = append(tasks, poller.run)
 	}
-	sourceErr = runAll(pollCtx, tasks)
+	err := runAll(ctx, tasks)
 	stop()
 	watcher.Wait()
-	for _, in := range inputs {
-		if c, ok := in.Source.(io.Closer); ok {
+	for _, poller := range pollers {
+		if c, ok := poller.in.Source.(io.Closer); ok {
 			_ = c.Close() // it only waits for work that ctx has ended
 		}
 	}
-	closeCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), stopWait)
-	defer cancel()
-	return sourceErr, session.Close(closeCtx)
+	return err
 }

@@ -64,7 +64,8 @@ func run(t *testing.T, cfg producer.Config, failAt int, sources map[string]scrip
 				return journal.NewMemory(journal.Config{}, state, func(e *schemas.Event) error {
 					mu.Lock()
 					defer mu.Unlock()
-					if failAt--; failAt == 0 {
+					failAt--
+					if failAt == 0 {
 						return errors.New("in doubt")
 					}
 					o.events[*e.SourceName]++

@@ -129,6 +129,13 @@ func (s *Session) Mark(name string) string {
 	return s.ledger.mark(name)
 }
 
+// Marks returns all the stored facts.
+func (s *Session) Marks() []schemas.Mark {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.ledger.allMarks()
+}
+
 // SetMark stores a fact in a notice or, if that is nil, a heartbeat. It holds the
 // lock throughout, so that no other heartbeat can carry the fact into the topic
 // ahead of what it covers, or of its notice.

@@ -41,8 +41,17 @@ func (a *App) topics(sources Sources, moved []string) (topics []producer.Topic, 
 				if err != nil {
 					return nil, nil, fmt.Errorf("source %s: %w", s.Name, err)
 				}
-				for _, r := range found {
+				for i, r := range found {
 					in := producer.Input{Name: s.Name, Source: r, Every: every, Identity: s.identity, Moved: slices.Contains(moved, s.Name)}
+					in.NewSource = func(name string) (producer.Source, error) {
+						renamed := s
+						renamed.Name = name
+						found, _, err := a.readers(renamed, state)
+						if err != nil {
+							return nil, err
+						}
+						return found[i], nil
+					}
 					if _, ok := r.(*jobs.Runs); ok {
 						in.Part = "runs"
 					}

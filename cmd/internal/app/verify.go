@@ -15,8 +15,10 @@ import (
 	"github.com/auditfeed/auditfeed/cmd/internal/progress"
 	"github.com/auditfeed/auditfeed/consumer/verify"
 	"github.com/auditfeed/auditfeed/internal/durable"
+	"github.com/auditfeed/auditfeed/internal/feed"
 	"github.com/auditfeed/auditfeed/internal/inert"
 	"github.com/auditfeed/auditfeed/internal/refusal"
+	"github.com/auditfeed/auditfeed/internal/sourcemark"
 	"github.com/auditfeed/auditfeed/source"
 )
 
@@ -60,6 +62,7 @@ func (a *App) Verify(ctx context.Context, v Verifying) (*verify.Result, error) {
 		}
 		opts.Receipts = append(opts.Receipts, r)
 	}
+	var known sourcemark.Sources
 	// An archive by itself is always behind the checkpoint.
 	if !v.NoCheckpoint && len(cfg.Brokers) > 0 {
 		f, err := a.Feed(true)
@@ -68,6 +71,9 @@ func (a *App) Verify(ctx context.Context, v Verifying) (*verify.Result, error) {
 		}
 		defer f.Close()
 		opts.Checkpoints = lateStore(sync.OnceValues(func() (checkpoint.Store, error) { return a.Store(ctx, f, false) }))
+		if v.AgainstSource {
+			known, _ = knownSources(ctx, opts.Checkpoints, f.Stream(feed.Edits)) // Check reports a store that cannot be read
+		}
 	}
 	if v.AgainstSource {
 		sources, err := a.OpenSources(nil)
@@ -75,7 +81,7 @@ func (a *App) Verify(ctx context.Context, v Verifying) (*verify.Result, error) {
 			return nil, err
 		}
 		defer sources.Close()
-		if opts.Sources = sources.wals(); len(opts.Sources) == 0 {
+		if opts.Sources = sources.wals(known); len(opts.Sources) == 0 {
 			return nil, refusal.Setting(errors.New("wal is turned off for every source"), "turn it on, or verify without the source")
 		}
 		if opts.MaskKey, err = a.MaskKey(); err != nil {
@@ -120,11 +126,11 @@ func readReceipt(path string) (*verify.Receipt, error) {
 }
 
 // wals returns the tables that the producer would follow in each source.
-func (all Sources) wals() (wals []verify.Source) {
+func (all Sources) wals(known sourcemark.Sources) (wals []verify.Source) {
 	for _, s := range all {
 		follows := func(t source.Table) bool { return source.IsWALOf(t, s.WAL.Connection) }
 		if s.WAL.Enabled.On() {
-			wals = append(wals, verify.Source{Name: s.Name, WAL: s.Warehouse, Tables: source.Scope{Schemas: s.WAL.Schemas, Match: follows}, Partial: s.IsExport()})
+			wals = append(wals, verify.Source{Name: known.PublishedName(s.Name), WAL: s.Warehouse, Tables: source.Scope{Schemas: s.WAL.Schemas, Match: follows}, Partial: s.IsExport()})
 		}
 	}
 	return wals
