@@ -21,13 +21,15 @@ type tables struct {
 	reads         int
 	failAfter     int // if positive, how many rows the next read gives before it fails
 	frozen        bool
+	// probeErrs and readErrs are by table name.
+	probeErrs, readErrs map[string]error
 }
 
 var errCutShort = errors.New("cut short")
 
 func (w *tables) Probe(_ context.Context, scope source.Scope) (stamps []source.Stamp, err error) {
 	for name, rows := range map[string][]string{"object_details": w.objects, "job_details": w.jobs, "other": {"x"}} {
-		stamp := source.Stamp{Table: source.Table{Schema: "hevo", Name: name}, Token: "frozen"}
+		stamp := source.Stamp{Table: source.Table{Schema: "hevo", Name: name}, Token: "frozen", Err: w.probeErrs[name]}
 		if !w.frozen {
 			stamp.Token = fmt.Sprint(rows)
 		}
@@ -40,6 +42,9 @@ func (w *tables) Probe(_ context.Context, scope source.Scope) (stamps []source.S
 
 func (w *tables) Rows(_ context.Context, t source.Table, each func(source.Row) error) error {
 	w.reads++
+	if err := w.readErrs[t.Name]; err != nil {
+		return err
+	}
 	rows, columns := w.jobs, "job_id,pipeline_id,status,start_timestamp,end_timestamp,duration,__hevo__loaded_at"
 	if t.Name == "object_details" {
 		rows, columns = w.objects, "job_id,object,status"

@@ -34,9 +34,9 @@ func (r *hevoRow) job(level string) schemas.Job {
 		JobSystem: "hevo", JobLevel: level, JobID: value(r.text("job_id")), Status: r.text("status"), LoadMode: r.text("mode"),
 	}
 	var startUnit, endUnit time.Duration
-	j.StartedAt, startUnit = instant(r.text("start_timestamp"))
-	j.EndedAt, endUnit = instant(r.text("end_timestamp"))
-	j.DurationMS = duration(r.text("duration"), &j, max(startUnit, endUnit))
+	j.StartedAt, startUnit = parseTime(r.text("start_timestamp"))
+	j.EndedAt, endUnit = parseTime(r.text("end_timestamp"))
+	j.DurationMS = parseDuration(r.text("duration"), &j, max(startUnit, endUnit))
 	if level == schemas.LevelJob {
 		j.PipelineID, j.PipelineSource, j.PipelineDestination = r.text("pipeline_id"), r.text("source"), r.text("destination")
 		if b, err := strconv.ParseBool(value(r.text("custom_stage"))); err == nil {
@@ -45,8 +45,8 @@ func (r *hevoRow) job(level string) schemas.Job {
 		return j
 	}
 	j.ObjectName, j.EventName, j.Stage = r.text("object"), r.text("event_name"), r.text("stage")
-	j.InputRows, j.OutputRows = number(r.text("input_rows"), 1), number(r.text("output_rows"), 1)
-	j.ErrorRows, j.BillableRows = number(r.text("error_rows"), 1), number(r.text("billable_rows"), 1)
+	j.InputRows, j.OutputRows = parseNumber(r.text("input_rows"), 1), parseNumber(r.text("output_rows"), 1)
+	j.ErrorRows, j.BillableRows = parseNumber(r.text("error_rows"), 1), parseNumber(r.text("billable_rows"), 1)
 	return j
 }
 
@@ -77,8 +77,8 @@ func (r *hevoRow) text(name string) *string {
 	return new(r.values[i].Text)
 }
 
-// number returns text times scale, or nil if that is no 64-bit number.
-func number(text *string, scale int64) *int64 {
+// parseNumber returns text times scale, or nil if that is no 64-bit number.
+func parseNumber(text *string, scale int64) *int64 {
 	if text == nil {
 		return nil
 	}
@@ -91,10 +91,10 @@ func number(text *string, scale int64) *int64 {
 	return nil
 }
 
-// instant reads a time, and returns the unit that it was counted in. Hevo does
+// parseTime reads a time, and returns the unit that it was counted in. Hevo does
 // not say which, but from 1973 to 5138 each unit has a range of its own.
-func instant(text *string) (*time.Time, time.Duration) {
-	n := number(text, 1)
+func parseTime(text *string) (*time.Time, time.Duration) {
+	n := parseNumber(text, 1)
 	var ms int64
 	unit := time.Millisecond
 	switch {
@@ -105,7 +105,7 @@ func instant(text *string) (*time.Time, time.Duration) {
 		}
 		ms = t.UnixMilli()
 	case *n < 1e11:
-		ms, unit = value(number(text, 1000)), time.Second
+		ms, unit = value(parseNumber(text, 1000)), time.Second
 	case *n < 1e14:
 		ms = *n
 	case *n < 1e17:
@@ -119,10 +119,10 @@ func instant(text *string) (*time.Time, time.Duration) {
 	return new(time.UnixMilli(ms).UTC()), unit
 }
 
-// duration reads a duration as seconds or milliseconds: whichever is nearer to
+// parseDuration reads a duration as seconds or milliseconds: whichever is nearer to
 // the time from start to end, or else in the unit of the row's times.
-func duration(text *string, j *schemas.Job, unit time.Duration) *int64 {
-	asMillis, asSeconds := number(text, 1), number(text, 1000)
+func parseDuration(text *string, j *schemas.Job, unit time.Duration) *int64 {
+	asMillis, asSeconds := parseNumber(text, 1), parseNumber(text, 1000)
 	seconds := unit == time.Second
 	if value(asMillis) > 0 && j.StartedAt != nil && j.EndedAt != nil && j.EndedAt.After(*j.StartedAt) {
 		// A duration may leave out a wait, so compare ratios: 32 is midway to 1,000.

@@ -4,18 +4,23 @@
 // Such rows arrive late, share timestamps, and are updated in place or appended,
 // so no cursor can find the new ones. Instead the State holds a fingerprint of
 // every state that was published, and a read publishes the rows that have none.
+//
+// Like package producer, it is exported for the auditfeed binary's sake, and is of
+// no use to another module.
 package jobs
 
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
-	"maps"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/auditfeed/auditfeed/internal/refusal"
+	"github.com/auditfeed/auditfeed/internal/warehouse"
 	"github.com/auditfeed/auditfeed/producer"
 	"github.com/auditfeed/auditfeed/schemas"
 	"github.com/auditfeed/auditfeed/source"
@@ -25,6 +30,7 @@ import (
 type Warehouse interface {
 	// Probe lists the tables in scope without waking the warehouse, each with a
 	// token that changes when it is worth reading again, or "" if it cannot tell.
+	// A table whose Stamp has an Err is not read.
 	Probe(ctx context.Context, scope source.Scope) ([]source.Stamp, error)
 	// Rows streams a whole table. It returns nil only if each saw every row.
 	Rows(ctx context.Context, table source.Table, each func(source.Row) error) error
@@ -46,14 +52,14 @@ type Options struct {
 	Log        *slog.Logger     // nil means no log
 }
 
-func newPublisher(state *State, mark string, opts Options) publisher {
-	opts.Sweep = cmp.Or(opts.Sweep, 6*time.Hour)
-	opts.OrphanWait = cmp.Or(opts.OrphanWait, 10*time.Second)
-	opts.Log = cmp.Or(opts.Log, slog.New(slog.DiscardHandler))
-	if opts.Now == nil {
-		opts.Now = time.Now
+func (o Options) withDefaults() Options {
+	o.Sweep = cmp.Or(o.Sweep, 6*time.Hour)
+	o.OrphanWait = cmp.Or(o.OrphanWait, 10*time.Second)
+	o.Log = cmp.Or(o.Log, slog.New(slog.DiscardHandler))
+	if o.Now == nil {
+		o.Now = time.Now
 	}
-	return publisher{state: state, opts: opts, mark: mark}
+	return o
 }
 
 // Source is Hevo's job_details and object_details in one warehouse. Either may
@@ -61,13 +67,15 @@ func newPublisher(state *State, mark string, opts Options) publisher {
 type Source struct {
 	publisher publisher
 	warehouse Warehouse
-	tokens    map[source.Table]string // as they were before each table's last read
-	sweep     time.Time               // when to read though no token has changed
+	tokens    map[source.Table]string // as they were before each table's last whole read
+	nextSweep time.Time               // when to read though no token has changed
+	// jobsWereUnreadable means that the last poll may have held back objects.
+	jobsWereUnreadable bool
 }
 
 // New returns a source whose events are folded into state. It reads nothing.
 func New(state *State, warehouse Warehouse, opts Options) *Source {
-	return &Source{publisher: newPublisher(state, "jobs.hevo", opts), warehouse: warehouse}
+	return &Source{publisher: publisher{state: state, opts: opts.withDefaults(), firstReadMark: "jobs.hevo"}, warehouse: warehouse}
 }
 
 // levelOf returns the level of a Hevo table's rows, or "" for any other table.
@@ -81,7 +89,8 @@ func levelOf(t source.Table) string {
 	return ""
 }
 
-// Poll implements producer.Source.
+// Poll implements producer.Source. A table that is locked or refused is reported,
+// and the other tables are still published.
 func (s *Source) Poll(ctx context.Context, out producer.Output) (producer.Report, error) {
 	p := &s.publisher
 	stamps, err := s.warehouse.Probe(ctx, source.Scope{Schemas: p.opts.Schemas, Match: func(t source.Table) bool { return levelOf(t) != "" }})
@@ -89,47 +98,80 @@ func (s *Source) Poll(ctx context.Context, out producer.Output) (producer.Report
 		return producer.Report{}, fmt.Errorf("look for Hevo's tables: %w", err)
 	}
 	now := p.opts.Now()
-	tokens := map[source.Table]string{}
-	var stale []source.Table
-	for _, stamp := range stamps {
-		tokens[stamp.Table] = stamp.Token
-		if stamp.Token == "" || stamp.Token != s.tokens[stamp.Table] {
-			stale = append(stale, stamp.Table)
-		}
-	}
-	sweep := !now.Before(s.sweep)
-	if sweep || p.overdue(now) || len(stale) > 0 && len(p.waves) > 0 {
-		stale = slices.Collect(maps.Keys(tokens))
-	} else if len(stale) == 0 {
+	changed := s.jobsWereUnreadable || slices.ContainsFunc(stamps, s.needsRead)
+	sweep := !now.Before(s.nextSweep)
+	// An object that waits for its job is not kept in memory, so it is read again.
+	readAll := sweep || p.orphansAreDue(now) || changed && len(p.orphans) > 0
+	if !changed && !readAll {
 		return p.report(now), nil
 	}
-	slices.SortFunc(stale, func(a, b source.Table) int { // jobs before objects
-		return cmp.Or(strings.Compare(levelOf(a), levelOf(b)), strings.Compare(a.String(), b.String()))
-	})
-	poll := p.begin(out, now)
-	for _, table := range stale {
-		if err := s.publishTable(ctx, poll, table); err != nil {
-			return producer.Report{}, fmt.Errorf("publish %v: %w", table, err)
-		}
-	}
-	if err := poll.end(ctx); err != nil {
+	problems, err := s.publishTables(ctx, p.begin(out, now), stamps, readAll)
+	if err != nil {
 		return producer.Report{}, err
 	}
-	if s.tokens = tokens; sweep {
-		s.sweep = now.Add(p.opts.Sweep)
+	if sweep {
+		s.nextSweep = now.Add(p.opts.Sweep)
 	}
-	return p.report(now), nil
+	report := p.report(now)
+	report.Problem = strings.Join(problems, "; ")
+	return report, nil
+}
+
+func (s *Source) needsRead(stamp source.Stamp) bool {
+	return stamp.Err != nil || stamp.Token == "" || stamp.Token != s.tokens[stamp.Table]
+}
+
+// publishTables reads the tables that need it, and says why any could not be read.
+//
+// A refusal is an error, which ends a run that has just started, on the feed's
+// first read and for a grant that is missing at a start. Otherwise it is only a
+// problem, since the run has other tables and sources to publish.
+func (s *Source) publishTables(ctx context.Context, p *poll, stamps []source.Stamp, readAll bool) (problems []string, err error) {
+	slices.SortFunc(stamps, func(a, b source.Stamp) int { // jobs before objects
+		return cmp.Or(strings.Compare(levelOf(a.Table), levelOf(b.Table)), strings.Compare(a.Table.String(), b.Table.String()))
+	})
+	tokens := map[source.Table]string{}
+	var refused error
+	for _, stamp := range stamps {
+		jobsAreBack := s.jobsWereUnreadable && !p.jobsUnreadable
+		err := stamp.Err
+		if err == nil && (readAll || jobsAreBack || s.needsRead(stamp)) {
+			err = s.publishTable(ctx, p, stamp.Table)
+		}
+		if err == nil {
+			tokens[stamp.Table] = stamp.Token
+			continue
+		}
+		err = fmt.Errorf("publish %v: %w", stamp.Table, err)
+		switch {
+		case refusal.Is(err) && (p.backfill || stamp.Err == nil && s.tokens == nil):
+			refused = err
+		case stamp.Err == nil && !refusal.Is(err) && !errors.Is(err, warehouse.ErrLocked):
+			return nil, err // the fault is not this table's alone
+		}
+		problems = append(problems, err.Error())
+		p.jobsUnreadable = p.jobsUnreadable || levelOf(stamp.Table) == schemas.LevelJob
+	}
+	if refused != nil {
+		return nil, refused
+	}
+	if err := p.end(ctx, len(problems) == 0); err != nil {
+		return nil, err
+	}
+	s.tokens = tokens
+	s.jobsWereUnreadable = p.jobsUnreadable
+	return problems, nil
 }
 
 func (s *Source) publishTable(ctx context.Context, p *poll, table source.Table) error {
-	var bad unreadable
+	var bad unreadableRows
 	origin, level := table.String(), levelOf(table)
 	err := p.publishNew(ctx, func(each func(source.Run) error) error {
-		bad = unreadable{}
+		bad = unreadableRows{}
 		var row hevoRow
 		return s.warehouse.Rows(ctx, table, func(r source.Row) error {
 			row.set(r)
-			if job := row.job(level); usable(job.JobID) {
+			if job := row.job(level); usableJobID(job.JobID) {
 				return each(source.Run{Job: job, Origin: origin})
 			}
 			bad.add(row.quote())

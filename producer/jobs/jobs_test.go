@@ -22,7 +22,8 @@ func TestEachStateIsPublishedOnceThroughEveryCrash(t *testing.T) {
 		for _, checkpoint := range []bool{false, true} {
 			rig := sourcetest.HevoRig(t, w)
 			rig.CrashAfter(n)
-			if crashed = !rig.Once(); checkpoint {
+			crashed = !rig.Once()
+			if checkpoint {
 				rig.Checkpoint()
 			}
 			rig.Restart()
@@ -200,7 +201,8 @@ func TestOrderHoldsWhenTooManyRowsAreNewToSort(t *testing.T) {
 type censor struct{ producer.Output }
 
 func (c censor) Append(ctx context.Context, e *schemas.Event) error {
-	if e.Truncated = true; e.Job == nil {
+	e.Truncated = true
+	if e.Job == nil {
 		e.Notice.Detail = ""
 	} else if e.Job.ObjectName != nil {
 		*e.Job.ObjectName = (*e.Job.ObjectName)[:3]

@@ -36,14 +36,16 @@ func outcome(j *schemas.Job) string {
 	return schemas.OutcomeUnknown
 }
 
-// lastRank is that of an object that has ended.
-const lastRank = 5
+const (
+	ranksPerLevel = 3
+	lastRank      = 2*ranksPerLevel - 1 // that of an object that has ended
+)
 
 // rank orders the states of one job that a read finds together: the job's before
 // its objects', and of each, scheduled before running before ended.
 func rank(j *schemas.Job) (r int) {
 	if j.JobLevel != schemas.LevelJob {
-		r = 3
+		r = ranksPerLevel
 	}
 	switch j.Outcome {
 	case schemas.OutcomeScheduled:

@@ -20,59 +20,68 @@ const maxPipelineID = 1024
 
 // publisher turns reads of a source's present rows into events, for any system.
 type publisher struct {
-	state *State
-	opts  Options
-	mark  string // set once the first read is published
+	state         *State
+	opts          Options
+	firstReadMark string // the mark that is set once the first read is published
 
 	// The rest is lost in a restart, at the cost of a read or a wait.
-	waves []*wave
-	read  bool // a whole read has ended since the start
+	orphans       []*orphanGroup // oldest first
+	firstReadDone bool           // every table has been read since the start
 }
 
-// wave is the missing jobs whose objects one poll was the first to see.
-type wave struct {
-	jobs     set
+// An orphan is an object whose job has not been published, so that its pipeline,
+// and with it its key, is unknown. An orphanGroup is the jobs whose orphans one poll
+// was the first to see. They wait together, and then go out without a pipeline.
+type orphanGroup struct {
+	jobs     hashSet
 	due      time.Time
 	backfill bool
 	waiting  bool // the latest poll held back one of its objects
 }
 
-// poll is one publisher's look at all its tables.
+// poll is one pass over a publisher's tables.
 type poll struct {
 	*publisher
-	out      producer.Output
-	began    time.Time
-	backfill bool
-	newWave  *wave
+	out        producer.Output
+	began      time.Time
+	backfill   bool
+	newOrphans *orphanGroup
+	// jobsUnreadable holds back every orphan, however long it has waited: its job
+	// may be in the table that could not be read.
+	jobsUnreadable bool
 }
 
 func (p *publisher) begin(out producer.Output, now time.Time) *poll {
-	for _, w := range p.waves {
-		w.waiting = false
+	for _, group := range p.orphans {
+		group.waiting = false
 	}
-	return &poll{publisher: p, out: out, began: now, backfill: !p.read && out.Mark(p.mark) == ""}
+	return &poll{publisher: p, out: out, began: now, backfill: !p.firstReadDone && out.Mark(p.firstReadMark) == ""}
 }
 
-// end follows a poll that has read every table in which an object was waiting.
-func (p *poll) end(ctx context.Context) error {
-	p.read = true
-	p.waves = slices.DeleteFunc(p.waves, func(w *wave) bool { return !w.waiting })
-	if p.out.Mark(p.mark) != "" || slices.ContainsFunc(p.waves, func(w *wave) bool { return w.backfill }) {
+// end forgets the orphans that the poll did not hold back. If no table was left
+// unread, and none of the first read's orphans still waits, it sets the mark.
+func (p *poll) end(ctx context.Context, complete bool) error {
+	p.orphans = slices.DeleteFunc(p.orphans, func(g *orphanGroup) bool { return !g.waiting })
+	if !complete {
 		return nil
 	}
-	return p.out.SetMark(ctx, p.mark, "1", nil)
+	p.firstReadDone = true
+	if p.out.Mark(p.firstReadMark) != "" || slices.ContainsFunc(p.orphans, func(g *orphanGroup) bool { return g.backfill }) {
+		return nil
+	}
+	return p.out.SetMark(ctx, p.firstReadMark, "1", nil)
 }
 
-// overdue reports whether an object has waited long enough for its job.
-func (p *publisher) overdue(now time.Time) bool {
-	return len(p.waves) > 0 && !now.Before(p.waves[0].due)
+// orphansAreDue reports whether an object has waited long enough for its job.
+func (p *publisher) orphansAreDue(now time.Time) bool {
+	return len(p.orphans) > 0 && !now.Before(p.orphans[0].due)
 }
 
 func (p *publisher) report(now time.Time) producer.Report {
-	if len(p.waves) == 0 {
+	if len(p.orphans) == 0 {
 		return producer.Report{}
 	}
-	return producer.Report{Again: p.waves[0].due.Sub(now)}
+	return producer.Report{Again: p.orphans[0].due.Sub(now)}
 }
 
 // pending is a state that is not published yet.
@@ -83,28 +92,36 @@ type pending struct {
 }
 
 // publishNew publishes the new states among those that read streams, each job's
-// in order of rank. Tables have no order, so when too many are new to sort, it
-// publishes the ranks that it can be sure of, and reads again for the rest.
+// in order of rank.
+//
+// A table's rows come in any order, so a state is known to be next only once all
+// of a lower rank are published. Usually the new states fit in memory, and are
+// sorted after one read. When they do not, a read publishes just the lowest rank
+// that is left, which needs no sorting, and the table is read again for the rest.
 func (p *poll) publishNew(ctx context.Context, read func(each func(source.Run) error) error) error {
-	for turn := 0; turn <= lastRank; {
-		var ready, early []pending
-		overflow, next := false, lastRank+1
+	for readyRank := 0; readyRank <= lastRank; {
+		var ready, later []pending
+		overflow, nextRank := false, lastRank+1
 		err := read(func(run source.Run) (err error) {
-			id := identify(p.opts.Name, &run.Job)
+			id := stateIDOf(p.opts.Name, &run.Job)
 			if p.state.has(p.opts.Name, id) {
 				return nil
 			}
 			run.Job.Outcome = outcome(&run.Job)
 			s := pending{run, id, rank(&run.Job)}
-			if s.rank <= turn {
-				if ready = append(ready, s); len(ready) == maxHeld {
-					ready, err = ready[:0], p.publishSorted(ctx, ready)
+			if s.rank <= readyRank {
+				ready = append(ready, s)
+				if len(ready) == maxHeld {
+					err = p.publishSorted(ctx, ready)
+					ready = ready[:0]
 				}
 				return err
 			}
-			next = min(next, s.rank)
-			if overflow = overflow || len(early) == maxHeld; !overflow {
-				early = append(early, s)
+			nextRank = min(nextRank, s.rank)
+			if len(later) == maxHeld {
+				overflow = true
+			} else {
+				later = append(later, s)
 			}
 			return nil
 		})
@@ -112,12 +129,12 @@ func (p *poll) publishNew(ctx context.Context, read func(each func(source.Run) e
 			return err
 		}
 		if !overflow {
-			ready, next = append(ready, early...), lastRank+1
+			return p.publishSorted(ctx, append(ready, later...))
 		}
 		if err := p.publishSorted(ctx, ready); err != nil {
 			return err
 		}
-		turn = next
+		readyRank = nextRank
 	}
 	return nil
 }
@@ -160,36 +177,42 @@ func (p *poll) publish(ctx context.Context, s *pending) error {
 	if len(value(j.PipelineID)) <= maxPipelineID {
 		e.EventKey += value(j.PipelineID)
 	}
-	if j.JobLevel != schemas.LevelJob {
-		job := jobHash(j)
-		if key := p.state.keyOf(p.opts.Name, job); key != "" {
-			e.EventKey = key
-			if j.PipelineID == nil && key != prefix {
-				j.PipelineID = new(strings.TrimPrefix(key, prefix))
-			}
-		} else if w := p.waveOf(job); p.began.Before(w.due) {
-			w.waiting = true
-			return nil
-		} else {
-			e.Backfill = w.backfill
+	if j.JobLevel == schemas.LevelJob {
+		return p.out.Append(ctx, e)
+	}
+	job := jobHash(j)
+	switch key := p.state.keyOf(p.opts.Name, job); {
+	case key != "":
+		e.EventKey = key
+		if j.PipelineID == nil && key != prefix {
+			j.PipelineID = new(strings.TrimPrefix(key, prefix))
 		}
+	case p.jobsUnreadable:
+		return nil
+	default:
+		group := p.orphanGroupOf(job)
+		if p.began.Before(group.due) {
+			group.waiting = true
+			return nil
+		}
+		e.Backfill = group.backfill
 	}
 	return p.out.Append(ctx, e)
 }
 
-// waveOf returns the wave that waits for a job, and starts its wait if none does.
-func (p *poll) waveOf(job entry) *wave {
-	for _, w := range p.waves {
-		if w.jobs.has(job) {
-			return w
+// orphanGroupOf returns the group that waits for a job, and starts its wait if none does.
+func (p *poll) orphanGroupOf(job hashEntry) *orphanGroup {
+	for _, group := range p.orphans {
+		if group.jobs.has(job) {
+			return group
 		}
 	}
-	if p.newWave == nil {
-		p.newWave = &wave{due: p.began.Add(p.opts.OrphanWait), backfill: p.backfill}
-		p.waves = append(p.waves, p.newWave)
+	if p.newOrphans == nil {
+		p.newOrphans = &orphanGroup{due: p.began.Add(p.opts.OrphanWait), backfill: p.backfill}
+		p.orphans = append(p.orphans, p.newOrphans)
 	}
-	p.newWave.jobs.add(job)
-	return p.newWave
+	p.newOrphans.jobs.add(job)
+	return p.newOrphans
 }
 
 // occurredAt is when a job reached its state. A scheduled job's start is only a

@@ -29,12 +29,12 @@ type Runs struct {
 	scheduler Scheduler
 	token     string    // as it was before the last read
 	since     time.Time // zero for a read of all runs
-	sweep     time.Time // when to read all runs, though the token has not changed
+	nextSweep time.Time // when to read all runs, though the token has not changed
 }
 
 // NewRuns returns a source whose events are folded into state. It reads nothing.
 func NewRuns(state *State, scheduler Scheduler, opts Options) *Runs {
-	return &Runs{publisher: newPublisher(state, "jobs.runs", opts), scheduler: scheduler}
+	return &Runs{publisher: publisher{state: state, opts: opts.withDefaults(), firstReadMark: "jobs.runs"}, scheduler: scheduler}
 }
 
 // Poll implements producer.Source.
@@ -45,21 +45,24 @@ func (r *Runs) Poll(ctx context.Context, out producer.Output) (producer.Report, 
 		return producer.Report{}, fmt.Errorf("probe the history of runs: %w", err)
 	}
 	now := p.opts.Now()
-	if !now.Before(r.sweep) {
-		r.token, r.since, r.sweep = "", time.Time{}, now.Add(p.opts.Sweep)
+	if !now.Before(r.nextSweep) {
+		r.token = ""
+		r.since = time.Time{}
+		r.nextSweep = now.Add(p.opts.Sweep)
 	}
-	if token != "" && token == r.token && !p.overdue(now) {
+	if token != "" && token == r.token && !p.orphansAreDue(now) {
 		return p.report(now), nil
 	}
 	poll := p.begin(out, now)
 	err = poll.publishNew(ctx, func(each func(source.Run) error) error { return r.scheduler.Runs(ctx, r.since, each) })
 	if err == nil {
-		err = poll.end(ctx)
+		err = poll.end(ctx, true)
 	}
 	if err != nil {
 		return producer.Report{}, fmt.Errorf("publish runs: %w", err)
 	}
-	if r.token = token; len(p.waves) == 0 { // the next read must find a waiting task again
+	r.token = token
+	if len(p.orphans) == 0 { // the next read must find a waiting task again
 		r.since = now.Add(-lookBack)
 	}
 	return p.report(now), nil

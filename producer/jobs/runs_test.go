@@ -52,7 +52,8 @@ func TestRunsAndTheirTasksArePublishedOnce(t *testing.T) {
 			t.Errorf("got %+v", e)
 		}
 	}
-	if want(t, rig); s.reads != 1 {
+	want(t, rig)
+	if s.reads != 1 {
 		t.Errorf("an idle poll made %d reads", s.reads-1)
 	}
 	s.add("1", "", "SUCCEEDED", now).Attempt = new(int64(2)) // a repaired run ends twice

@@ -70,7 +70,7 @@ func (s *State) parse(snapshot []byte) error {
 		return fmt.Errorf("%d sources are followed by %d bytes", len(all), len(rest))
 	}
 	for _, stored := range all {
-		part := s.of(stored.Name)
+		part := s.forSource(stored.Name)
 		for _, key := range stored.Keys {
 			part.intern(key)
 		}
@@ -86,24 +86,24 @@ func (s *State) parse(snapshot []byte) error {
 	return nil
 }
 
-func pack(s *set) []byte {
+func pack(s *hashSet) []byte {
 	n := 0
 	for _, b := range s {
 		n += len(b)
 	}
-	packed := make([]byte, 0, n*len(entry{}))
+	packed := make([]byte, 0, n*len(hashEntry{}))
 	for e := range s.all() {
 		packed = append(packed, e[:]...)
 	}
 	return packed
 }
 
-func unpack(s *set, packed []byte) error {
-	if len(packed)%len(entry{}) != 0 {
+func unpack(s *hashSet, packed []byte) error {
+	if len(packed)%len(hashEntry{}) != 0 {
 		return errors.New("a fingerprint is cut short")
 	}
-	for e := range slices.Chunk(packed, len(entry{})) {
-		s.add(entry(e))
+	for e := range slices.Chunk(packed, len(hashEntry{})) {
+		s.add(hashEntry(e))
 	}
 	return nil
 }

@@ -23,8 +23,8 @@ type State struct {
 }
 
 type sourceState struct {
-	published set // the fingerprint of each job state and notice
-	jobs      set // a jobHash, then an index into keys
+	published hashSet // the fingerprint of each job state and notice
+	jobs      hashSet // a jobHash, then an index into keys
 	keys      []string
 	keyIndex  map[string]int
 }
@@ -36,8 +36,8 @@ const jobHashLen = 7
 // NewState returns the state of an empty topic.
 func NewState() *State { return &State{sources: map[string]*sourceState{}} }
 
-// of returns a source's part. The caller holds the lock.
-func (s *State) of(name string) *sourceState {
+// forSource returns a source's part. The caller holds the lock.
+func (s *State) forSource(name string) *sourceState {
 	part := s.sources[name]
 	if part == nil {
 		part = &sourceState{keyIndex: map[string]int{}}
@@ -62,39 +62,43 @@ func (s *State) Fold(e *schemas.Event) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	part := s.of(*e.SourceName)
+	part := s.forSource(*e.SourceName)
 	part.published.add(stateID(full).fingerprint())
 	if isJob && e.Job.JobLevel == schemas.LevelJob {
-		job, i := jobHash(e.Job), part.intern(e.EventKey)
+		job := jobHash(e.Job)
+		i := part.intern(e.EventKey)
 		copy(job[jobHashLen:], []byte{byte(i >> 16), byte(i >> 8), byte(i)})
 		part.jobs.add(job)
 	}
 }
 
+// intern returns the index of key in p.keys, and adds it if it is new.
 func (p *sourceState) intern(key string) int {
 	i, ok := p.keyIndex[key]
 	if !ok {
-		i, key = len(p.keys), strings.Clone(key)
-		p.keys, p.keyIndex[key] = append(p.keys, key), i
+		key = strings.Clone(key)
+		i = len(p.keys)
+		p.keys = append(p.keys, key)
+		p.keyIndex[key] = i
 	}
 	return i
 }
 
-func keyIndex(job entry) int { return int(job[7])<<16 | int(job[8])<<8 | int(job[9]) }
+func keyIndex(job hashEntry) int { return int(job[7])<<16 | int(job[8])<<8 | int(job[9]) }
 
 func (s *State) has(sourceName string, id stateID) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.of(sourceName).published.has(id.fingerprint())
+	return s.forSource(sourceName).published.has(id.fingerprint())
 }
 
 // keyOf returns the key that a job was published under, or "". If there were
 // several, the answer does not depend on the order in which they were folded.
-func (s *State) keyOf(sourceName string, hash entry) (key string) {
+func (s *State) keyOf(sourceName string, hash hashEntry) (key string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	part := s.of(sourceName)
-	for _, job := range part.jobs.from(hash) {
+	part := s.forSource(sourceName)
+	for _, job := range part.jobs.entriesFrom(hash) {
 		if !bytes.Equal(job[:jobHashLen], hash[:jobHashLen]) {
 			break
 		}
@@ -104,7 +108,7 @@ func (s *State) keyOf(sourceName string, hash entry) (key string) {
 }
 
 // jobHash identifies the job that j is a state or an object of.
-func jobHash(j *schemas.Job) (e entry) {
+func jobHash(j *schemas.Job) (e hashEntry) {
 	sum := sha256.Sum256([]byte(j.JobSystem + "\x00" + j.JobID))
 	copy(e[:jobHashLen], sum[:])
 	return e
@@ -113,13 +117,13 @@ func jobHash(j *schemas.Job) (e entry) {
 // stateID identifies one state of a job or object. As a UUID, it is the event's id.
 type stateID [16]byte
 
-func (id stateID) String() string     { return uuid.UUID(id).String() }
-func (id stateID) fingerprint() entry { return entry(id[:len(entry{})]) }
+func (id stateID) String() string         { return uuid.UUID(id).String() }
+func (id stateID) fingerprint() hashEntry { return hashEntry(id[:len(hashEntry{})]) }
 
-// identify must never change: every state would be published again. It leaves
+// stateIDOf must never change: every state would be published again. It leaves
 // out the outcome, which is our own reading; the error message, which masking
 // may hide; and an object's pipeline, which is unknown until its job appears.
-func identify(sourceName string, j *schemas.Job) stateID {
+func stateIDOf(sourceName string, j *schemas.Job) stateID {
 	pipeline := j.PipelineID
 	if j.JobLevel != schemas.LevelJob {
 		pipeline = nil
@@ -133,15 +137,19 @@ func identify(sourceName string, j *schemas.Job) stateID {
 		&sourceName, &j.JobSystem, &j.JobLevel, &j.JobID, pipeline, j.ObjectName, j.Status,
 		j.PipelineSource, j.PipelineDestination, j.LoadMode, stage, j.EventName, j.Stage,
 	} {
-		if b = append(b, 0); text != nil {
-			b = append(binary.AppendUvarint(b[:len(b)-1], uint64(len(*text))+1), *text...)
+		if text == nil {
+			b = append(b, 0)
+		} else {
+			b = append(binary.AppendUvarint(b, uint64(len(*text))+1), *text...)
 		}
 	}
 	for _, n := range []*int64{
 		millis(j.StartedAt), millis(j.EndedAt), j.DurationMS, j.InputRows, j.OutputRows, j.ErrorRows, j.BillableRows, j.Attempt,
 	} {
-		if b = append(b, 0); n != nil {
-			b = binary.AppendVarint(append(b[:len(b)-1], 1), *n)
+		if n == nil {
+			b = append(b, 0)
+		} else {
+			b = binary.AppendVarint(append(b, 1), *n)
 		}
 	}
 	sum := sha256.Sum256(b)

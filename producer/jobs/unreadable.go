@@ -15,18 +15,18 @@ const (
 	maxJobID  = 256 // bytes; Hevo's are UUIDs
 )
 
-func usable(jobID string) bool {
+func usableJobID(jobID string) bool {
 	return strings.TrimSpace(jobID) != "" && len(jobID) <= maxJobID
 }
 
-// unreadable is the rows of one read that have no usable job_id.
-type unreadable struct {
+// unreadableRows is the rows of one read that have no usable job_id.
+type unreadableRows struct {
 	count  int
 	sum    uint64 // of the rows' hashes, so that their order does not matter
 	quoted []string
 }
 
-func (u *unreadable) add(row string) {
+func (u *unreadableRows) add(row string) {
 	u.count++
 	if row == "" {
 		return
@@ -39,7 +39,7 @@ func (u *unreadable) add(row string) {
 }
 
 // publishUnreadable gives one notice for each different set of such rows.
-func (p *poll) publishUnreadable(ctx context.Context, origin string, u *unreadable) error {
+func (p *poll) publishUnreadable(ctx context.Context, origin string, u *unreadableRows) error {
 	hash := sha256.Sum256(fmt.Appendf(nil, "unreadable %q %d", origin, u.sum))
 	id := stateID(hash[:len(stateID{})])
 	if u.count == 0 || p.state.has(p.opts.Name, id) {
