@@ -20,8 +20,8 @@ func (p *poller) checkMarks(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	p.marking.Lock()
-	defer p.marking.Unlock()
+	p.marksMu.Lock()
+	defer p.marksMu.Unlock()
 	if err := p.resolveName(ctx, identity); err != nil {
 		return err
 	}

@@ -23,11 +23,11 @@ type output struct {
 }
 
 func (o *output) Append(ctx context.Context, e *schemas.Event) error {
-	o.prepare(e)
+	o.nameAndMask(e)
 	if err := o.Journal.Append(ctx, e); err != nil {
 		return err
 	}
-	o.appended(e)
+	o.observeAppended(e)
 	return nil
 }
 
@@ -35,11 +35,11 @@ func (o *output) Mark(name string) string { return o.Journal.Mark(sourcemark.Nam
 
 func (o *output) SetMark(ctx context.Context, name, value string, notice *schemas.Event) error {
 	if notice != nil {
-		o.prepare(notice)
+		o.nameAndMask(notice)
 	}
 	err := o.Journal.SetMark(ctx, sourcemark.Name(o.source, name), value, notice)
 	if err == nil && notice != nil {
-		o.appended(notice)
+		o.observeAppended(notice)
 	}
 	return err
 }
@@ -58,18 +58,18 @@ func (o *output) ReadBack(ctx context.Context, keys []string, each func(*schemas
 // MaskDigest is the optional method that Output describes.
 func (o *output) MaskDigest(digest string) string {
 	e := schemas.Event{SourceDigest: &digest}
-	o.prepare(&e)
+	o.nameAndMask(&e)
 	return *e.SourceDigest
 }
 
-func (o *output) prepare(e *schemas.Event) {
+func (o *output) nameAndMask(e *schemas.Event) {
 	e.SourceName = &o.source
 	if o.mask != nil {
 		o.mask.Apply(e)
 	}
 }
 
-func (o *output) appended(e *schemas.Event) {
+func (o *output) observeAppended(e *schemas.Event) {
 	o.mu.Lock()
 	if n := o.waiting[e.EventKey]; n != nil && *n > 0 && e.Notice == nil {
 		*n--

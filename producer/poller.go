@@ -15,7 +15,7 @@ import (
 
 // poller runs one source for one session.
 type poller struct {
-	*publisher
+	*topicRunner
 	in      Input
 	inputs  []Input // all the session's, as they were configured
 	session Session
@@ -27,9 +27,9 @@ type poller struct {
 	problem      string     // the Report.Problem that was last logged
 }
 
-func (p *publisher) newPoller(in Input, inputs []Input, session Session) *poller {
+func (p *topicRunner) newPoller(in Input, inputs []Input, session Session) *poller {
 	out := &output{Journal: session, topic: p.topic.Name, configured: in.Name, source: in.Name, mask: p.Mask, observer: p.Observer}
-	return &poller{publisher: p, in: in, inputs: inputs, session: session, out: out}
+	return &poller{topicRunner: p, in: in, inputs: inputs, session: session, out: out}
 }
 
 // run is the producer's loop: call the source, report its health, and wait.

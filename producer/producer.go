@@ -103,12 +103,12 @@ func Run(ctx context.Context, cfg Config) error {
 	}
 	var tasks []func(context.Context) error
 	for _, t := range cfg.Topics {
-		tasks = append(tasks, (&publisher{Config: &cfg, topic: t}).run)
+		tasks = append(tasks, (&topicRunner{Config: &cfg, topic: t}).run)
 	}
 	return runAll(ctx, tasks)
 }
 
-// runAll runs tasks to their ends, and returns their errors. A refusal stops
+// runAll runs tasks concurrently to their ends, and returns their errors. A refusal stops
 // the others, and is then the only error.
 func runAll(ctx context.Context, tasks []func(context.Context) error) error {
 	taskCtx, stop := context.WithCancelCause(ctx)
@@ -130,20 +130,20 @@ func runAll(ctx context.Context, tasks []func(context.Context) error) error {
 	return errors.Join(errs...)
 }
 
-// publisher keeps one topic going.
-type publisher struct {
+// topicRunner keeps one topic going.
+type topicRunner struct {
 	*Config
 	topic    Topic
 	openedAt time.Time // zero if the last session did not open
-	// worked holds the names of the sources that have had a good poll.
+	// worked holds the labels of the sources that have had a good poll.
 	worked sync.Map
-	// marking keeps two inputs of one name from both giving a change its notice,
+	// marksMu keeps two inputs of one name from both giving a change its notice,
 	// and two new names from both taking an earlier one.
-	marking sync.Mutex
+	marksMu sync.Mutex
 }
 
 // run opens one session after another.
-func (p *publisher) run(ctx context.Context) error {
+func (p *topicRunner) run(ctx context.Context) error {
 	outage := retry.Policy{For: p.RetryFor, Log: p.Log}.Outage("publish " + p.topic.Name)
 	for {
 		p.openedAt = time.Time{}
@@ -164,7 +164,7 @@ func (p *publisher) run(ctx context.Context) error {
 }
 
 // runSession polls the sources until they are done, ctx ends or the topic fails.
-func (p *publisher) runSession(ctx context.Context) (sourceErr, topicErr error) {
+func (p *topicRunner) runSession(ctx context.Context) (sourceErr, topicErr error) {
 	state, inputs, err := p.topic.Start()
 	if err != nil {
 		return err, nil
@@ -181,7 +181,7 @@ func (p *publisher) runSession(ctx context.Context) (sourceErr, topicErr error) 
 }
 
 // pollAll runs a poller for each input, and then closes the sources.
-func (p *publisher) pollAll(ctx context.Context, session Session, inputs []Input) error {
+func (p *topicRunner) pollAll(ctx context.Context, session Session, inputs []Input) error {
 	ctx, stop := context.WithCancel(ctx)
 	var watcher sync.WaitGroup
 	watcher.Go(func() {

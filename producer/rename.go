@@ -19,7 +19,7 @@ import (
 // alias is a mark of its own, since it must hold when the identities stop matching:
 // that is how a copy is still refused, and a move still accepted.
 //
-// The caller holds p.marking.
+// The caller holds p.marksMu.
 func (p *poller) resolveName(ctx context.Context, identity string) error {
 	session, ok := p.session.(interface{ Marks() []schemas.Mark })
 	if !ok || p.in.NewSource == nil {

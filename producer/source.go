@@ -1,9 +1,13 @@
 // Package producer polls sources and appends what they find to a feed's topics.
 //
 // The topics are the truth: all that a source must remember is a State, folded
-// from the events that it has published. After any doubt the producer throws
+// from the events that it has published. After a failed write the producer throws
 // its sources and their State away, folds a new State from the topic, and makes
 // new sources. So a source never handles a failed append: it returns the error.
+//
+// This package and its sources are exported for the auditfeed binary's sake. The
+// Kafka journal and the warehouses that they need are internal, so another module
+// cannot publish a feed with them. To read a feed, use package consumer.
 package producer
 
 import (
@@ -14,7 +18,7 @@ import (
 )
 
 // State is the fold of one topic's events, for all the sources that write to
-// it or ever did. Its methods are never called side by side, but they are
+// it or ever did. Its methods are never called concurrently, but they are
 // called from other goroutines than a source's Poll.
 type State interface {
 	// Fold takes in one event, both as it is appended and when it is read back.
@@ -80,7 +84,7 @@ type Output interface {
 // delays a poll: those keep their schedule, and the earliest time that any Again
 // has asked for since the last one. After an error, the next call is a Poll.
 type Source interface {
-	// Poll appends what is new. It is never called side by side, and is called
+	// Poll appends what is new. It is never called concurrently, and is called
 	// again after an error. Every call gets the same ctx and out. A Source that
 	// leaves work running between calls also implements io.Closer: Close is called
 	// after ctx ends, and waits for that work.

@@ -252,7 +252,8 @@ func TestAnyTwoDefinitionsAreBridged(t *testing.T) {
 			columns = append(columns, fmt.Sprintf("c%d:type%d", i, rnd.IntN(2)))
 		}
 		w.set(fmt.Sprint("t#", round/5), columns...)
-		if rig.Crash(rnd); rnd.IntN(2) == 0 {
+		rig.Crash(rnd)
+		if rnd.IntN(2) == 0 {
 			continue
 		}
 		rig.Once()

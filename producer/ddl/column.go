@@ -36,8 +36,8 @@ func optional(s string) *string {
 	return &s
 }
 
-// sameShape reports whether two columns hold the same kind of value.
-func sameShape(a, b *schemas.Column) bool {
+// sameType reports whether two columns hold the same kind of value.
+func sameType(a, b *schemas.Column) bool {
 	return a.DataType == b.DataType && equal(a.Nullable, b.Nullable) && equal(a.MaxLength, b.MaxLength) &&
 		equal(a.NumericPrecision, b.NumericPrecision) && equal(a.NumericScale, b.NumericScale)
 }
@@ -47,7 +47,7 @@ func sameDefinition(was, now *schemas.Column) bool {
 	if was.DefinitionDigest != nil {
 		return *was.DefinitionDigest == digest(now)
 	}
-	return was.ColumnName == now.ColumnName && sameShape(was, now) &&
+	return was.ColumnName == now.ColumnName && sameType(was, now) &&
 		equal(was.ColumnDefault, now.ColumnDefault) && equal(was.ColumnComment, now.ColumnComment)
 }
 
@@ -117,8 +117,8 @@ func cloneText(p *string) *string {
 	return new(strings.Clone(*p))
 }
 
-// published returns c as an event carries it.
-func published(c *schemas.Column) *schemas.Column {
+// eventColumn returns c as an event carries it.
+func eventColumn(c *schemas.Column) *schemas.Column {
 	p := clone(c)
 	if max(len(value(c.ColumnDefault)), len(value(c.ColumnComment))) > longText {
 		p.DefinitionDigest = new(digest(c))

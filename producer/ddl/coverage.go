@@ -23,20 +23,21 @@ const (
 type coverage struct {
 	Version int       `json:"version"`
 	Since   time.Time `json:"since"` // when the source's first scan began
-	Scope   scope     `json:"scope"` // as last announced
+	Scope   scope     `json:"scope"` // as the latest scan began with
 	// Covered is the last scope of which every table was published. Nil until the
 	// first scan ends.
 	Covered *scope `json:"covered,omitempty"`
 
-	covered filter
+	coveredFilter filter // Covered, parsed
 }
 
 func parseCoverage(mark string) (c coverage, err error) {
-	if err = json.Unmarshal([]byte(mark), &c); err == nil && c.Version != coverageVersion {
+	err = json.Unmarshal([]byte(mark), &c)
+	if err == nil && c.Version != coverageVersion {
 		err = fmt.Errorf("it has version %d", c.Version)
 	}
 	if err == nil && c.Covered != nil {
-		c.covered, err = c.Covered.filter()
+		c.coveredFilter, err = c.Covered.filter()
 	}
 	if err != nil {
 		return c, refusal.State(fmt.Errorf("the feed's record of its DDL scope cannot be read: %w", err),
@@ -47,7 +48,7 @@ func parseCoverage(mark string) (c coverage, err error) {
 
 // covers reports whether t would have been published, had it existed.
 func (c *coverage) covers(t source.Table) bool {
-	return c.Covered != nil && c.covered.holds(t, c.Covered.Home)
+	return c.Covered != nil && c.coveredFilter.includes(t, c.Covered.Home)
 }
 
 func (c *coverage) store(ctx context.Context, out producer.Output, notice *schemas.Event) error {
@@ -58,9 +59,14 @@ func (c *coverage) store(ctx context.Context, out producer.Output, notice *schem
 	return out.SetMark(ctx, coverageMark, string(mark), notice)
 }
 
-// announce stores the scope, with a notice if it has changed, before any table
-// of it is published. home is the schemas in which a scan of the URL's found tables.
-func (s *Source) announce(ctx context.Context, out producer.Output, home []string, began time.Time) (coverage, error) {
+// recordScope stores the scope, with a notice if it has changed, before any table
+// of it is published.
+//
+// home is where this scan found the tables of the source URL's schema. It is added
+// to the stored Home, since a schema that has lost its tables is still followed. If
+// the two have nothing in common, the URL names another schema, which is a change
+// of scope and not a loss of tables.
+func (s *Source) recordScope(ctx context.Context, out producer.Output, home []string, began time.Time) (coverage, error) {
 	now := s.scope
 	now.Home = home
 	mark := out.Mark(coverageMark)
@@ -75,9 +81,9 @@ func (s *Source) announce(ctx context.Context, out producer.Output, home []strin
 	was := c.Scope
 	moved := len(was.Home) > 0 && len(home) > 0 &&
 		!slices.ContainsFunc(home, func(schema string) bool { return slices.Contains(was.Home, schema) })
-	if s.filter.usesHome() && !moved {
+	if s.filter.followsURLSchema() && !moved {
 		now.Home = slices.Compact(slices.Sorted(slices.Values(slices.Concat(was.Home, home))))
-		if c.covered.usesHome() && slices.Equal(c.Covered.Home, was.Home) {
+		if c.coveredFilter.followsURLSchema() && slices.Equal(c.Covered.Home, was.Home) {
 			c.Covered.Home = now.Home
 		}
 	}

@@ -1,6 +1,9 @@
 // Package ddl publishes changes to table schemas. It compares each scan of a
 // warehouse's catalog with the fold of the events that it has published, so
 // whatever a crash left unpublished is simply still different at the next scan.
+//
+// Like package producer, it is exported for the auditfeed binary's sake, and is of
+// no use to another module.
 package ddl
 
 import (
@@ -61,8 +64,8 @@ type Source struct {
 
 	// The rest is lost in a restart, at the cost of a scan or a wait.
 	tokens          []string             // as they were before the last whole scan
-	due             time.Time            // when to scan though no token has changed
-	absent          map[string]time.Time // tables missed once, and when each was last there
+	nextScan        time.Time            // when to scan though no token has changed
+	missedOnce      map[string]time.Time // tables that one scan lacked, and when each was last there
 	scratch         map[string]time.Time // Sigma's scratch tables, and when each was first seen
 	historyFailures int
 }
@@ -75,7 +78,7 @@ func New(state *State, warehouse Warehouse, opts Options) (*Source, error) {
 	if opts.Now == nil {
 		opts.Now = time.Now
 	}
-	sc := scope{Schemas: normal(opts.Schemas), Include: normal(opts.Include), Exclude: normal(opts.Exclude)}
+	sc := scope{Schemas: normalizePatterns(opts.Schemas), Include: normalizePatterns(opts.Include), Exclude: normalizePatterns(opts.Exclude)}
 	f, err := sc.filter()
 	if err != nil {
 		return nil, err
@@ -91,21 +94,22 @@ func (s *Source) Poll(ctx context.Context, out producer.Output) (producer.Report
 		return producer.Report{}, err
 	}
 	now := s.opts.Now()
-	if !slices.Equal(tokens, s.tokens) || slices.Contains(tokens, "") || len(s.absent) > 0 || !now.Before(s.due) {
+	if !slices.Equal(tokens, s.tokens) || slices.Contains(tokens, "") || len(s.missedOnce) > 0 || !now.Before(s.nextScan) {
 		s.tokens = nil
 		if err := s.scan(ctx, out, now.UTC()); err != nil {
 			return producer.Report{}, err
 		}
-		s.tokens, s.due = tokens, now.Add(s.opts.Sweep)
+		s.tokens = tokens
+		s.nextScan = now.Add(s.opts.Sweep)
 		for _, seen := range s.scratch {
-			s.due = earlier(s.due, seen.Add(scratchLife))
+			s.nextScan = earlier(s.nextScan, seen.Add(scratchLife))
 		}
 	}
 	report := producer.Report{Problem: problem}
-	if len(s.absent) > 0 {
-		report.Again = secondScan
+	if len(s.missedOnce) > 0 {
+		report.Again = confirmWait
 	} else if len(s.scratch) > 0 {
-		report.Again = s.due.Sub(now)
+		report.Again = s.nextScan.Sub(now)
 	}
 	return report, nil
 }
@@ -117,7 +121,8 @@ func (s *Source) readTokens(ctx context.Context, out producer.Output) (tokens []
 		token, err := s.warehouse.CatalogToken(ctx, request)
 		if refusal.Is(err) && out.Mark(coverageMark) != "" {
 			problem = err.Error()
-			if token = "refused"; len(request.Schemas) > 1 {
+			token = "refused"
+			if len(request.Schemas) > 1 {
 				token = "" // the other schemas may still be changing
 			}
 		} else if err != nil {

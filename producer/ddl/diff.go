@@ -8,7 +8,7 @@ import (
 	"github.com/auditfeed/auditfeed/source"
 )
 
-// sameColumns is all that a scan does for a table that has not changed.
+// sameColumns is the quick test, and all that a scan does for an unchanged table.
 func sameColumns(was *table, now []schemas.Column) bool {
 	if was.Partial || len(was.Columns) != len(now) {
 		return false
@@ -24,7 +24,7 @@ func sameColumns(was *table, now []schemas.Column) bool {
 func tableChange(op string, columns []schemas.Column) *schemas.DDL {
 	d := &schemas.DDL{Op: op, TableColumns: make([]schemas.Column, len(columns))}
 	for i := range columns {
-		d.TableColumns[i] = *published(&columns[i])
+		d.TableColumns[i] = *eventColumn(&columns[i])
 	}
 	return d
 }
@@ -33,7 +33,7 @@ func tableChange(op string, columns []schemas.Column) *schemas.DDL {
 // rest from left to right. Once any prefix of them is folded into was, it
 // returns the remainder, which is what makes a crash between two harmless.
 func columnChanges(was *table, now []schemas.Column, history []source.Alteration) (changes []*schemas.DDL) {
-	kept := keptFrom(was.Columns, now)
+	kept := matchColumns(was.Columns, now)
 	renames := findRenames(was, now, kept, history)
 
 	var order []string // the columns' names, as the events so far leave them
@@ -43,17 +43,17 @@ func columnChanges(was *table, now []schemas.Column, history []source.Alteration
 			order = append(order, old.ColumnName)
 			continue
 		}
-		d := &schemas.DDL{Op: schemas.OpColumnDropped, ColumnName: new(old.ColumnName), OldDefinition: published(old)}
+		d := &schemas.DDL{Op: schemas.OpColumnDropped, ColumnName: new(old.ColumnName), OldDefinition: eventColumn(old)}
 		if r := slices.IndexFunc(renames, func(r rename) bool { return r.From == *old }); r >= 0 {
 			d.RenamedTo, d.Confirmed = new(renames[r].To), renames[r].Confirmed
 		}
 		changes = append(changes, d)
 	}
 
-	settled := inOrder(kept)
+	unmoved := unmovedColumns(kept)
 	for j := range now {
 		c := &now[j]
-		if !settled[j] {
+		if !unmoved[j] {
 			order = slices.DeleteFunc(order, func(name string) bool { return name == c.ColumnName })
 			at := 0
 			if j > 0 {
@@ -64,11 +64,11 @@ func columnChanges(was *table, now []schemas.Column, history []source.Alteration
 			continue
 		}
 		d := &schemas.DDL{
-			Op: schemas.OpColumnAdded, ColumnName: new(c.ColumnName), NewDefinition: published(c),
+			Op: schemas.OpColumnAdded, ColumnName: new(c.ColumnName), NewDefinition: eventColumn(c),
 			ColumnPosition: new(int64(slices.Index(order, c.ColumnName) + 1)),
 		}
 		if kept[j] >= 0 {
-			d.Op, d.OldDefinition = schemas.OpColumnChanged, published(&was.Columns[kept[j]])
+			d.Op, d.OldDefinition = schemas.OpColumnChanged, eventColumn(&was.Columns[kept[j]])
 		} else if was.Partial {
 			d.Op = schemas.OpColumnSeen
 		} else if r := slices.IndexFunc(renames, func(r rename) bool { return r.To == c.ColumnName }); r >= 0 {
@@ -77,14 +77,15 @@ func columnChanges(was *table, now []schemas.Column, history []source.Alteration
 		changes = append(changes, d)
 	}
 	if was.Partial && !slices.Contains(kept, -1) {
-		// What was left out is gone, and only a new list can say that none is owed.
+		// The columns that a truncated event left out have since been dropped. Only a
+		// new list of columns can end the table's Partial state.
 		changes = append(changes, tableChange(schemas.OpTableSeen, now))
 	}
 	return changes
 }
 
-// keptFrom returns, for each column of now, its index in was, or -1 if it is new.
-func keptFrom(was, now []schemas.Column) []int {
+// matchColumns returns, for each column of now, its index in was, or -1 if it is new.
+func matchColumns(was, now []schemas.Column) []int {
 	index := make(map[string]int, len(was))
 	for i := range was {
 		index[was[i].ColumnName] = i
@@ -99,9 +100,9 @@ func keptFrom(was, now []schemas.Column) []int {
 	return kept
 }
 
-// inOrder marks a longest run of kept columns that are still in their old
+// unmovedColumns marks a longest run of kept columns that are still in their old
 // order. The others have moved; columns that were only renumbered have not.
-func inOrder(kept []int) []bool {
+func unmovedColumns(kept []int) []bool {
 	var starts []int // starts[n] is the best column to begin a run of n+1
 	next := make([]int, len(kept))
 	for j := len(kept) - 1; j >= 0; j-- {
@@ -118,11 +119,11 @@ func inOrder(kept []int) []bool {
 		}
 		starts[n] = j
 	}
-	settled := make([]bool, len(kept))
+	unmoved := make([]bool, len(kept))
 	if len(starts) > 0 {
 		for j := starts[len(starts)-1]; j >= 0; j = next[j] {
-			settled[j] = true
+			unmoved[j] = true
 		}
 	}
-	return settled
+	return unmoved
 }

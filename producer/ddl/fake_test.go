@@ -85,7 +85,8 @@ func (c *catalog) CatalogToken(_ context.Context, scope source.Scope) (string, e
 }
 
 func (c *catalog) Catalog(_ context.Context, scope source.Scope) ([]source.Definition, error) {
-	if c.scans++; c.spoil != nil {
+	c.scans++
+	if c.spoil != nil {
 		return c.spoil(c.list(scope))
 	}
 	return c.list(scope), nil

@@ -18,28 +18,30 @@ const scratchLife = 10 * time.Second
 // scan is one comparison of the catalog with the State.
 type scan struct {
 	*Source
-	out      producer.Output
-	began    time.Time
-	since    time.Time // no unpublished change to a covered table is older
-	coverage coverage
-	was      sourceState
-	now      map[string]*source.Definition // by table_name
+	out       producer.Output
+	began     time.Time
+	since     time.Time // no unpublished change to a covered table is older
+	coverage  coverage
+	published sourceState                   // as it was when the scan began
+	catalog   map[string]*source.Definition // by table_name
 }
 
 func (s *Source) scan(ctx context.Context, out producer.Output, began time.Time) error {
-	sc := scan{Source: s, out: out, began: began, was: s.state.view(s.opts.Name)}
-	home, err := sc.read(ctx)
+	sc := scan{Source: s, out: out, began: began, published: s.state.copyOfSource(s.opts.Name)}
+	home, err := sc.readCatalog(ctx)
 	if err != nil {
 		return err
 	}
-	if sc.coverage, err = s.announce(ctx, out, home, began); err != nil {
+	sc.coverage, err = s.recordScope(ctx, out, home, began)
+	if err != nil {
 		return err
 	}
-	if sc.since = sc.was.scanned; sc.since.IsZero() {
+	sc.since = sc.published.scanned
+	if sc.since.IsZero() {
 		sc.since = sc.coverage.Since
 	}
-	missed := sc.missed()
-	if err := sc.restoreSchemas(ctx); err != nil {
+	missed := sc.missedTables()
+	if err := sc.publishRestoredSchemas(ctx); err != nil {
 		return err
 	}
 	if err := sc.publishPresent(ctx, missed); err != nil {
@@ -51,18 +53,19 @@ func (s *Source) scan(ctx context.Context, out producer.Output, began time.Time)
 	return sc.finish(ctx)
 }
 
-// read fills in sc.now, and returns the schemas that the URL's stands for.
-func (sc *scan) read(ctx context.Context) (home []string, err error) {
-	sc.now = make(map[string]*source.Definition, len(sc.was.tables))
+// readCatalog fills in sc.catalog, and returns the schemas in which the request for the
+// source URL's schema found tables.
+func (sc *scan) readCatalog(ctx context.Context) (home []string, err error) {
+	sc.catalog = make(map[string]*source.Definition, len(sc.published.tables))
 	for _, request := range sc.requests {
-		catalog, err := sc.warehouse.Catalog(ctx, request)
+		tables, err := sc.warehouse.Catalog(ctx, request)
 		if err != nil {
 			return nil, fmt.Errorf("read the catalog: %w", err)
 		}
-		for i := range catalog {
-			def := &catalog[i]
+		for i := range tables {
+			def := &tables[i]
 			escapeInvalid(def)
-			sc.now[def.Table.String()] = def
+			sc.catalog[def.Table.String()] = def
 			if len(request.Schemas) == 0 && !slices.Contains(home, schemaOf(def.Table)) {
 				home = append(home, schemaOf(def.Table))
 			}
@@ -77,9 +80,9 @@ func (sc *scan) publishPresent(ctx context.Context, missed []*table) error {
 	var names []string
 	var altered []source.Table
 	scratch := map[string]time.Time{}
-	for name, def := range sc.now {
-		op := sc.tableOp(sc.was.tables[name], def)
-		if op == "" && sameColumns(sc.was.tables[name], def.Columns) {
+	for name, def := range sc.catalog {
+		op := sc.tableOp(sc.published.tables[name], def)
+		if op == "" && sameColumns(sc.published.tables[name], def.Columns) {
 			continue
 		}
 		if op == schemas.OpTableCreated && isScratch(def.Table) {
@@ -97,13 +100,13 @@ func (sc *scan) publishPresent(ctx context.Context, missed []*table) error {
 			altered = append(altered, def.Table)
 		}
 	}
-	history, err := sc.history(ctx, altered, sc.since)
+	history, err := sc.readHistory(ctx, altered, sc.since)
 	if err != nil {
 		return err
 	}
 	slices.Sort(names)
 	for _, name := range names {
-		def := sc.now[name]
+		def := sc.catalog[name]
 		if err := sc.publishTable(ctx, def, history[def.Table], missed); err != nil {
 			return err
 		}
@@ -113,7 +116,9 @@ func (sc *scan) publishPresent(ctx context.Context, missed []*table) error {
 }
 
 // tableOp returns the table operation that def calls for, or "" if it is the
-// table that was published, whatever became of its columns.
+// table that was published, whatever became of its columns. A table is only seen,
+// and not created, if it may have been there all along: no whole scan has covered
+// it, or it is a dropped table that is back, as when a grant is restored.
 func (sc *scan) tableOp(was *table, def *source.Definition) string {
 	hasIDs := was != nil && was.ID != "" && def.ID != ""
 	switch {
@@ -138,7 +143,7 @@ func isScratch(t source.Table) bool {
 
 func (sc *scan) publishTable(ctx context.Context, def *source.Definition, history []source.Alteration, missed []*table) error {
 	name := def.Table.String()
-	was := sc.was.tables[name]
+	was := sc.published.tables[name]
 	var changes []*schemas.DDL
 	if op := sc.tableOp(was, def); op == "" {
 		changes = columnChanges(was, def.Columns, history)
@@ -153,8 +158,9 @@ func (sc *scan) publishTable(ctx context.Context, def *source.Definition, histor
 	if err := sc.publish(ctx, def, changes, history); err != nil {
 		return err
 	}
-	if cut := sc.state.table(sc.opts.Name, name); cut != nil && cut.Partial {
-		return sc.publish(ctx, def, columnChanges(cut, def.Columns, nil), nil)
+	// If the event was too large for all its columns, the rest follow one by one.
+	if truncated := sc.state.table(sc.opts.Name, name); truncated != nil && truncated.Partial {
+		return sc.publish(ctx, def, columnChanges(truncated, def.Columns, nil), nil)
 	}
 	return nil
 }
@@ -194,11 +200,13 @@ func (sc *scan) notBefore(t source.Table) time.Time {
 	return sc.coverage.Since
 }
 
-// finish records how far the feed has now looked.
+// finish records the scope as covered, and the time before which every change is
+// published. A table that awaits its second scan holds both back.
 func (sc *scan) finish(ctx context.Context) error {
 	scanned, covered := sc.began, true
-	for name, since := range sc.absent {
-		scanned, covered = earlier(scanned, since), covered && sc.coverage.covers(split(name).table())
+	for name, since := range sc.missedOnce {
+		scanned = earlier(scanned, since)
+		covered = covered && sc.coverage.covers(splitName(name).table())
 	}
 	if len(sc.scratch) > 0 {
 		scanned = sc.since

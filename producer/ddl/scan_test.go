@@ -111,7 +111,8 @@ func TestAVanishedSchemaIsOneNotice(t *testing.T) {
 			everyCrash(t, func() *sourcetest.Rig {
 				w = newCatalog().set("t", "a")
 				rig = follow(t, w, &ddl.Options{})
-				if vanish(w); name == "emptied" {
+				vanish(w)
+				if name == "emptied" {
 					want(t, rig, "table_created u")
 					w.drop("t", "u")
 				}

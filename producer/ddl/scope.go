@@ -21,8 +21,8 @@ type scope struct {
 	Home []string `json:"home,omitempty"`
 }
 
-// normal drops the differences between lists of patterns that change nothing.
-func normal(patterns []string) []string {
+// normalizePatterns drops the differences between lists of patterns that change nothing.
+func normalizePatterns(patterns []string) []string {
 	lower := make([]string, len(patterns))
 	for i, p := range patterns {
 		lower[i] = strings.ToLower(p)
@@ -45,16 +45,16 @@ func (s scope) String() string {
 
 // filter is a scope's patterns, parsed.
 type filter struct {
-	schemas   []pattern // as schema.*
-	bare      []pattern // the includes that apply within schemas, or Home
-	qualified []pattern // the includes that name their own schemas
-	exclude   []pattern
+	schemas     []pattern // as schema.*
+	unqualified []pattern // the includes that apply within schemas, or Home
+	qualified   []pattern // the includes that name their own schemas
+	exclude     []pattern
 }
 
 func (s scope) filter() (f filter, err error) {
 	parse := func(what string, texts []string, most int) (patterns []pattern) {
 		for _, text := range texts {
-			p := split(text)
+			p := splitName(text)
 			if len(p) > most || slices.Contains(p, "") {
 				err = errors.Join(err, refusal.Setting(fmt.Errorf("%s pattern %q is not valid", what, text),
 					`write a table as table, schema.table or database.schema.table, a schema as schema or database.schema, and a name with a dot in "double quotes"`))
@@ -68,36 +68,36 @@ func (s scope) filter() (f filter, err error) {
 	}
 	for _, p := range parse("the include", s.Include, 3) {
 		if len(p) == 1 {
-			f.bare = append(f.bare, p)
+			f.unqualified = append(f.unqualified, p)
 		} else {
 			f.qualified = append(f.qualified, p)
 		}
 	}
 	if len(s.Include) == 0 {
-		f.bare = []pattern{{"*"}}
+		f.unqualified = []pattern{{"*"}}
 	}
 	f.exclude = parse("the exclude", s.Exclude, 3)
 	return f, err
 }
 
-func (f filter) usesHome() bool { return len(f.schemas) == 0 && len(f.bare) > 0 }
+func (f filter) followsURLSchema() bool { return len(f.schemas) == 0 && len(f.unqualified) > 0 }
 
-// holds reports whether t is in scope, given the source URL's schema.
-func (f filter) holds(t source.Table, home []string) bool {
+// includes reports whether t is in scope, given the source URL's schema.
+func (f filter) includes(t source.Table, home []string) bool {
 	base := matchAny(f.schemas, t) || slices.Contains(home, schemaOf(t))
-	return (base && matchAny(f.bare, t) || matchAny(f.qualified, t)) && !matchAny(f.exclude, t)
+	return (base && matchAny(f.unqualified, t) || matchAny(f.qualified, t)) && !matchAny(f.exclude, t)
 }
 
 // requests returns what to ask the warehouse for. One source.Scope cannot name
 // both the URL's schema and others, so there may be two, the URL's first.
 func (f filter) requests() (requests []source.Scope) {
-	if f.usesHome() {
+	if f.followsURLSchema() {
 		requests = append(requests, source.Scope{Match: func(t source.Table) bool {
-			return matchAny(f.bare, t) && !matchAny(f.exclude, t)
+			return matchAny(f.unqualified, t) && !matchAny(f.exclude, t)
 		}})
 	}
 	named := f.qualified
-	if len(f.bare) > 0 {
+	if len(f.unqualified) > 0 {
 		named = slices.Concat(f.schemas, named)
 	}
 	var schemas []string
@@ -105,7 +105,7 @@ func (f filter) requests() (requests []source.Scope) {
 		schemas = append(schemas, schemaOf(p.table()))
 	}
 	if len(schemas) > 0 {
-		requests = append(requests, source.Scope{Schemas: normal(schemas), Match: func(t source.Table) bool { return f.holds(t, nil) }})
+		requests = append(requests, source.Scope{Schemas: normalizePatterns(schemas), Match: func(t source.Table) bool { return f.includes(t, nil) }})
 	}
 	return requests
 }
@@ -117,8 +117,8 @@ func schemaOf(t source.Table) string {
 // pattern is the parts of a dotted name, the table's last.
 type pattern []string
 
-// split undoes source.Table.String. It returns one empty part if a quote is open.
-func split(name string) (parts pattern) {
+// splitName undoes source.Table.String. It returns one empty part if a quote is open.
+func splitName(name string) (parts pattern) {
 	var part []byte
 	quoted := false
 	for i := 0; i < len(name); i++ {
@@ -129,7 +129,8 @@ func split(name string) (parts pattern) {
 		case c == '"':
 			quoted = !quoted
 		case c == '.' && !quoted:
-			parts, part = append(parts, string(part)), part[:0]
+			parts = append(parts, string(part))
+			part = part[:0]
 		default:
 			part = append(part, c)
 		}

@@ -115,7 +115,7 @@ func (s *State) Restore(snapshot []byte) error {
 	defer s.mu.Unlock()
 	clear(s.sources)
 	for _, stored := range all {
-		part := s.of(stored.Name)
+		part := s.forSource(stored.Name)
 		part.scanned = time.UnixMilli(stored.Scanned).UTC()
 		for _, schema := range stored.Missing {
 			part.missing[schema] = true

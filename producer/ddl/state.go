@@ -56,8 +56,8 @@ func (t *table) present() bool { return t != nil && t.Gone == nil }
 // NewState returns the state of an empty topic.
 func NewState() *State { return &State{sources: map[string]*sourceState{}} }
 
-// of returns a source's part. The caller holds the lock.
-func (s *State) of(name string) *sourceState {
+// forSource returns a source's part. The caller holds the lock.
+func (s *State) forSource(name string) *sourceState {
 	part := s.sources[name]
 	if part == nil {
 		part = &sourceState{tables: map[string]*table{}, missing: map[string]bool{}}
@@ -66,24 +66,24 @@ func (s *State) of(name string) *sourceState {
 	return part
 }
 
-// view returns a copy of a source's part that later events leave alone.
-func (s *State) view(name string) sourceState {
+// copyOfSource returns a copy of a source's part that later events leave alone.
+func (s *State) copyOfSource(name string) sourceState {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	part := s.of(name)
+	part := s.forSource(name)
 	return sourceState{maps.Clone(part.tables), maps.Clone(part.missing), part.scanned}
 }
 
 func (s *State) table(sourceName, tableName string) *table {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.of(sourceName).tables[tableName]
+	return s.forSource(sourceName).tables[tableName]
 }
 
 func (s *State) setScanned(sourceName string, at time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.of(sourceName).scanned = at
+	s.forSource(sourceName).scanned = at
 }
 
 // Fold implements producer.State.
@@ -95,7 +95,7 @@ func (s *State) Fold(e *schemas.Event) {
 	defer s.mu.Unlock()
 	switch {
 	case e.Kind == schemas.KindDDL && e.DDL != nil:
-		tables := s.of(*e.SourceName).tables
+		tables := s.forSource(*e.SourceName).tables
 		if t := tables[e.DDL.TableName].after(e); t != nil {
 			tables[t.Name] = t
 		} else {
@@ -104,9 +104,9 @@ func (s *State) Fold(e *schemas.Event) {
 	case e.Kind == schemas.KindNotice && e.Notice != nil && e.Notice.SubjectID != nil:
 		switch e.Notice.NoticeType {
 		case schemas.NoticeSchemaMissing:
-			s.of(*e.SourceName).missing[strings.Clone(*e.Notice.SubjectID)] = true
+			s.forSource(*e.SourceName).missing[strings.Clone(*e.Notice.SubjectID)] = true
 		case schemas.NoticeSchemaRestored:
-			delete(s.of(*e.SourceName).missing, *e.Notice.SubjectID)
+			delete(s.forSource(*e.SourceName).missing, *e.Notice.SubjectID)
 		}
 	}
 }
@@ -141,7 +141,8 @@ func (t *table) after(e *schemas.Event) *table {
 
 func (t *table) afterColumn(d *schemas.DDL) *table {
 	next := *t
-	next.Columns, next.Renames = slices.Clone(t.Columns), slices.Clone(t.Renames)
+	next.Columns = slices.Clone(t.Columns)
+	next.Renames = slices.Clone(t.Renames)
 	if i := indexOf(t.Columns, *d.ColumnName); i >= 0 {
 		next.Columns = slices.Delete(next.Columns, i, i+1)
 		if d.RenamedTo != nil {

@@ -33,7 +33,8 @@ func failsOnBrokenFeeds(t *testing.T, events []*schemas.Event, check func([]*sch
 			t.Errorf("repeating event %d went unnoticed", i)
 		}
 	}
-	if slices.Reverse(events); check(events) == nil {
+	slices.Reverse(events)
+	if check(events) == nil {
 		t.Error("the wrong order went unnoticed")
 	}
 }

@@ -21,7 +21,7 @@ func DDL(t *testing.T, open Open) {
 func eachChange(t *testing.T, db DB) {
 	const dsID, data = "0a1b2c3d-0000-4000-8000-00000000000f", "sigds_0a1b2c3d_0000_4000_8000_00000000000f"
 	db.run(t, db.create("orders", column{"id", db.BigInt}, column{"middle", db.Bool}, column{"note", db.Text}, column{"paid", db.Bool}))
-	w := &counted{Warehouse: db.Warehouse}
+	w := &readCounter{Warehouse: db.Warehouse}
 	rig := DDLRig(t, w, &ddl.Options{})
 	if e := rig.Want("table_seen orders")[0]; !e.Backfill || e.EventKey != Name+"/"+e.DDL.TableName {
 		t.Errorf("the first scan gave backfill %t and key %s", e.Backfill, e.EventKey)
@@ -63,7 +63,7 @@ func eachChange(t *testing.T, db DB) {
 
 	rig.Restart()
 	rig.Want()
-	w.goesIdle(rig)
+	w.awaitIdle(rig)
 	if err := matchesCatalog(t, rig, db); err != nil {
 		t.Error(err)
 	}
@@ -99,24 +99,24 @@ func matchesCatalog(t *testing.T, rig *Rig, db DB) error {
 	return CheckSchemas(rig.Events(), catalog)
 }
 
-// counted counts the reads that could wake a warehouse.
-type counted struct {
+// readCounter counts the reads that could wake a warehouse.
+type readCounter struct {
 	warehouse.Warehouse
 	reads int
 }
 
-func (w *counted) Catalog(ctx context.Context, scope source.Scope) ([]source.Definition, error) {
+func (w *readCounter) Catalog(ctx context.Context, scope source.Scope) ([]source.Definition, error) {
 	w.reads++
 	return w.Warehouse.Catalog(ctx, scope)
 }
 
-func (w *counted) Rows(ctx context.Context, table source.Table, each func(source.Row) error) error {
+func (w *readCounter) Rows(ctx context.Context, table source.Table, each func(source.Row) error) error {
 	w.reads++
 	return w.Warehouse.Rows(ctx, table, each)
 }
 
-// goesIdle waits for three polls in a row that read nothing.
-func (w *counted) goesIdle(rig *Rig) {
+// awaitIdle waits for three polls in a row that read nothing.
+func (w *readCounter) awaitIdle(rig *Rig) {
 	rig.Until(func() error {
 		w.reads = 0
 		for range 3 {

@@ -72,7 +72,8 @@ func (h *Hevo) Next() string {
 			id: fmt.Sprintf("00000000-0000-4000-8000-%012d", len(h.jobs)), pipeline: 1 + h.rnd.Int64N(3),
 			start: 1_790_000_000_000 + h.rnd.Int64N(5)*60_000, inPlace: h.dialect.Update && h.rnd.IntN(2) == 0,
 		}
-		h.running, h.jobs[j.id] = append(h.running, j), j
+		h.running = append(h.running, j)
+		h.jobs[j.id] = j
 		return h.write(j)
 	}
 	j := pick(h.rnd, h.running)
@@ -83,7 +84,8 @@ func (h *Hevo) Next() string {
 			"'%s', '%s', 'event', 'Load', %d, %d, 'Completed', 'Incremental', %[5]d, %[5]d, 0, %[5]d, 500", s.job, s.object, s.start, s.end, s.rows))
 	}
 	h.states[j.state()] = !j.inPlace
-	if j.step++; j.step == len(hevoSteps)-1 {
+	j.step++
+	if j.step == len(hevoSteps)-1 {
 		h.running = slices.DeleteFunc(h.running, func(o *hevoJob) bool { return o == j })
 	}
 	return h.write(j)
@@ -130,7 +132,8 @@ func (h *Hevo) Check(events []*schemas.Event) error {
 			return fmt.Errorf("%+v came before its job", s)
 		}
 		if s.object == "" {
-			if step[s.job] = slices.Index(hevoSteps, s.status); step[s.job] < last {
+			step[s.job] = slices.Index(hevoSteps, s.status)
+			if step[s.job] < last {
 				return fmt.Errorf("%+v came after %s", s, hevoSteps[last])
 			}
 		}

@@ -19,7 +19,7 @@ func Jobs(t *testing.T, open Open) {
 }
 
 func everyField(t *testing.T, db DB) {
-	w := &counted{Warehouse: db.Warehouse}
+	w := &readCounter{Warehouse: db.Warehouse}
 	rig := HevoRig(t, w)
 	rig.Want() // the tables are absent
 	db.run(t, db.createHevo(strings.ToUpper)...)
@@ -56,7 +56,7 @@ func everyField(t *testing.T, db DB) {
 
 	rig.Restart()
 	rig.Want()
-	w.goesIdle(rig)
+	w.awaitIdle(rig)
 }
 
 func randomJobs(t *testing.T, db DB) {

@@ -15,7 +15,7 @@ import (
 // events alone. It shares no code with the source, and fails on an event that
 // does not follow from those before it, such as a repeat.
 func Rebuild(events []*schemas.Event) (map[string][]schemas.Column, error) {
-	tables, cut := map[string][]schemas.Column{}, map[string]bool{}
+	tables, truncated := map[string][]schemas.Column{}, map[string]bool{}
 	for _, e := range events {
 		d := e.DDL
 		if d == nil {
@@ -25,17 +25,20 @@ func Rebuild(events []*schemas.Event) (map[string][]schemas.Column, error) {
 		var err error
 		switch d.Op {
 		case schemas.OpTableSeen, schemas.OpTableCreated, schemas.OpTableReplaced:
-			relisted := d.Op == schemas.OpTableSeen && cut[d.TableName]
+			relisted := d.Op == schemas.OpTableSeen && truncated[d.TableName]
 			if exists != (d.Op == schemas.OpTableReplaced) && !relisted {
 				err = fmt.Errorf("whether the table existed is %t", exists)
 			}
-			tables[d.TableName], cut[d.TableName] = slices.Clone(d.TableColumns), e.Truncated
+			tables[d.TableName] = slices.Clone(d.TableColumns)
+			truncated[d.TableName] = e.Truncated
 		case schemas.OpTableDropped:
-			if delete(tables, d.TableName); !exists {
+			delete(tables, d.TableName)
+			if !exists {
 				err = errors.New("there is no such table")
 			}
 		default:
-			if tables[d.TableName], err = applyColumn(columns, e); !exists {
+			tables[d.TableName], err = applyColumn(columns, e)
+			if !exists {
 				err = errors.New("there is no such table")
 			}
 		}
@@ -53,8 +56,8 @@ func applyColumn(columns []schemas.Column, e *schemas.Event) ([]schemas.Column, 
 		return nil, fmt.Errorf("whether the column existed is %t", i >= 0)
 	}
 	if i >= 0 {
-		if was := show(columns[i]); was != show(*d.OldDefinition) && !e.Truncated {
-			return nil, fmt.Errorf("old_definition is %s, but the column was %s", show(*d.OldDefinition), was)
+		if was := columnsJSON(columns[i]); was != columnsJSON(*d.OldDefinition) && !e.Truncated {
+			return nil, fmt.Errorf("old_definition is %s, but the column was %s", columnsJSON(*d.OldDefinition), was)
 		}
 		columns = slices.Delete(columns, i, i+1)
 	}
@@ -65,7 +68,7 @@ func applyColumn(columns []schemas.Column, e *schemas.Event) ([]schemas.Column, 
 	if at < 0 || at > len(columns) {
 		return nil, fmt.Errorf("position %d is not among %d columns", at+1, len(columns))
 	}
-	if at == i && show(*d.OldDefinition) == show(*d.NewDefinition) && d.NewDefinition.DefinitionDigest == nil {
+	if at == i && columnsJSON(*d.OldDefinition) == columnsJSON(*d.NewDefinition) && d.NewDefinition.DefinitionDigest == nil {
 		return nil, errors.New("nothing changed")
 	}
 	return slices.Insert(columns, at, *d.NewDefinition), nil
@@ -82,8 +85,8 @@ func CheckSchemas(events []*schemas.Event, catalog []source.Definition) error {
 		if !ok {
 			return fmt.Errorf("the topic lacks table %v", def.Table)
 		}
-		if show(got...) != show(def.Columns...) {
-			return fmt.Errorf("the topic gives %v as\n%s\nand the catalog as\n%s", def.Table, show(got...), show(def.Columns...))
+		if columnsJSON(got...) != columnsJSON(def.Columns...) {
+			return fmt.Errorf("the topic gives %v as\n%s\nand the catalog as\n%s", def.Table, columnsJSON(got...), columnsJSON(def.Columns...))
 		}
 		delete(rebuilt, def.Table.String())
 	}
@@ -93,8 +96,8 @@ func CheckSchemas(events []*schemas.Event, catalog []source.Definition) error {
 	return nil
 }
 
-// show returns all that a catalog says of the columns.
-func show(columns ...schemas.Column) string {
+// columnsJSON returns all that a catalog says of the columns.
+func columnsJSON(columns ...schemas.Column) string {
 	var b strings.Builder
 	for _, c := range columns {
 		c.DefinitionDigest = nil

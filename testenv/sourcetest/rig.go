@@ -44,7 +44,8 @@ func newRig(t testing.TB, start func(now func() time.Time) (producer.State, prod
 func DDLRig(t testing.TB, w ddl.Warehouse, opts *ddl.Options) *Rig {
 	return newRig(t, func(now func() time.Time) (producer.State, producer.Source) {
 		state, opts := ddl.NewState(), *opts
-		opts.Name, opts.Now = Name, now
+		opts.Name = Name
+		opts.Now = now
 		source, err := ddl.New(state, w, opts)
 		if err != nil {
 			t.Fatal(err)

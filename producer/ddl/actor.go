@@ -20,14 +20,15 @@ const (
 	historyTries = 3
 )
 
-// history returns what the warehouse remembers of DDL on tables since a time.
-func (s *Source) history(ctx context.Context, tables []source.Table, since time.Time) (map[source.Table][]source.Alteration, error) {
+// readHistory returns what the warehouse remembers of DDL on tables since a time.
+func (s *Source) readHistory(ctx context.Context, tables []source.Table, since time.Time) (map[source.Table][]source.Alteration, error) {
 	if len(tables) == 0 {
 		return nil, nil
 	}
 	history, err := s.warehouse.Alterations(ctx, tables, since.Add(-clockSkew))
 	if err != nil {
-		if s.historyFailures++; ctx.Err() != nil || s.historyFailures < historyTries && !refusal.Is(err) {
+		s.historyFailures++
+		if ctx.Err() != nil || s.historyFailures < historyTries && !refusal.Is(err) {
 			return nil, fmt.Errorf("read who changed the tables: %w", err)
 		}
 		s.opts.Log.Warn("publishing DDL without its actor and time", "source", s.opts.Name, "error", err)
@@ -38,34 +39,37 @@ func (s *Source) history(ctx context.Context, tables []source.Table, since time.
 }
 
 // attribute sets e's actor and time from the statement most likely behind it.
+// The candidates are those that name e's column, or name no column. Any since the
+// last scan are preferred, and then any that name the column. Of those that remain,
+// the latest is taken, or the earliest for a table's creation.
 func attribute(e *schemas.Event, history []source.Alteration, since time.Time) {
 	d := e.DDL
-	suspects := keep(history, func(a source.Alteration) bool {
+	candidates := where(history, func(a source.Alteration) bool {
 		names := append([]string{a.RenamedFrom}, a.Columns...)
 		return d.ColumnName != nil && slices.ContainsFunc(names, func(name string) bool { return strings.EqualFold(name, *d.ColumnName) })
 	})
-	suspects = append(suspects, keep(history, func(a source.Alteration) bool { return len(a.Columns) == 0 })...)
+	candidates = append(candidates, where(history, func(a source.Alteration) bool { return len(a.Columns) == 0 })...)
 	named := func(a source.Alteration) bool { return len(a.Columns) > 0 }
 	recent := func(a source.Alteration) bool { return !a.At.Before(since.Truncate(time.Millisecond)) }
 	for _, better := range []func(source.Alteration) bool{recent, named} {
-		if slices.ContainsFunc(suspects, better) {
-			suspects = keep(suspects, better)
+		if slices.ContainsFunc(candidates, better) {
+			candidates = where(candidates, better)
 		}
 	}
-	if len(suspects) == 0 {
+	if len(candidates) == 0 {
 		return
 	}
-	a := suspects[len(suspects)-1]
+	a := candidates[len(candidates)-1]
 	if d.Op == schemas.OpTableCreated {
-		a = suspects[0]
+		a = candidates[0]
 	}
 	e.Actor = optional(a.By)
 	if !a.At.IsZero() {
 		e.OccurredAt = new(a.At.UTC())
 	}
-	d.ActorInferred = (e.Actor != nil || e.OccurredAt != nil) && (a.LastOnly || len(suspects) > 1)
+	d.ActorInferred = (e.Actor != nil || e.OccurredAt != nil) && (a.LastOnly || len(candidates) > 1)
 }
 
-func keep[T any](all []T, wanted func(T) bool) []T {
+func where[T any](all []T, wanted func(T) bool) []T {
 	return slices.DeleteFunc(slices.Clone(all), func(v T) bool { return !wanted(v) })
 }
