@@ -62,8 +62,10 @@ type eagerLog struct {
 }
 
 func (l *eagerLog) Append(_ context.Context, key, value []byte) (err error) {
-	if l.failAt--; l.failAt == 0 {
-		if err = errors.New("no answer"); !l.stored {
+	l.failAt--
+	if l.failAt == 0 {
+		err = errors.New("no answer")
+		if !l.stored {
 			return err
 		}
 	}

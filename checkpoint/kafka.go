@@ -99,7 +99,8 @@ func (t *topic) Load(ctx context.Context, name string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	if t.use(name, last.slot); last.whole == nil {
+	t.use(name, last.slot)
+	if last.whole == nil {
 		return nil, nil
 	}
 	return bytes.Join(last.whole, nil), nil

@@ -77,7 +77,8 @@ func (c *Encoder) Encode(e *Event) ([]byte, error) {
 	c.w.Reset(nil)
 	c.w.Error = nil
 	_, _ = c.w.Write(c.prefix)
-	if c.w.WriteVal(writerSchema(), e); c.w.Error != nil {
+	c.w.WriteVal(writerSchema(), e)
+	if c.w.Error != nil {
 		return nil, fmt.Errorf("encode event %s: %w", e.EventID, c.w.Error)
 	}
 	return c.w.Buffer(), nil

@@ -285,7 +285,8 @@ func TestAFileThatIsMissingOrCutShortIsAFault(t *testing.T) {
 	dir, batches := threeFiles(t)
 	middle := files(dir)[1]
 	for size := len(must(os.ReadFile(middle))) - 1; size >= 0; size-- {
-		if check(os.Truncate(middle, int64(size))); !read(dir).damaged() {
+		check(os.Truncate(middle, int64(size)))
+		if !read(dir).damaged() {
 			t.Fatalf("cut to %d bytes", size)
 		}
 	}

@@ -142,7 +142,8 @@ func packSchema(prefix, text string) []byte {
 func (h *head) schema(body []byte) (prefix, text string, err error) {
 	plain, err := h.unpack(body)
 	in := kbin.Reader{Src: plain}
-	if prefix = in.VarintString(); err == nil && !in.Ok() {
+	prefix = in.VarintString()
+	if err == nil && !in.Ok() {
 		err = errors.New("holds a malformed schema")
 	}
 	return prefix, string(in.Src), err

@@ -108,7 +108,8 @@ func (x *index) scan(file int) error {
 		return err
 	}
 	t := &x.last
-	if t.size = info.Size(); t.size < t.at {
+	t.size = info.Size()
+	if t.size < t.at {
 		t.size, t.spoilt = t.at, true // likewise
 	}
 	raw := make([]byte, headSize)

@@ -75,7 +75,8 @@ func (x *index) appendToLast(frames []byte) error {
 	} else if err != nil {
 		return err
 	}
-	if _, err = f.Write(frames); err == nil {
+	_, err = f.Write(frames)
+	if err == nil {
 		err = f.Sync()
 	}
 	if err != nil {

@@ -60,7 +60,8 @@ func (v *view) read(from, to int64, each visit) error {
 		if err != nil {
 			return err
 		}
-		if from = next; damage != nil {
+		from = next
+		if damage != nil {
 			hole = damage
 		} else if hole.Fault != "" {
 			// A damaged frame was archived again, and the run that it is in may go on.
@@ -115,9 +116,11 @@ var errNoFrame = errors.New("no whole frame")
 
 func readFrame(in io.Reader, at place) (h head, body []byte, err error) {
 	raw := make([]byte, headSize)
-	if _, err = io.ReadFull(in, raw); err == nil {
+	_, err = io.ReadFull(in, raw)
+	if err == nil {
 		var ok bool
-		if h, ok = parseHead(raw, at); !ok {
+		h, ok = parseHead(raw, at)
+		if !ok {
 			return h, nil, errNoFrame
 		}
 		body = make([]byte, h.Size)

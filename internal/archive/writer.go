@@ -158,7 +158,8 @@ func (v *view) lacks(records []kafka.Record) (groups [][]kafka.Record, same bool
 	err = v.readAround(records[0].Offset, records[len(records)-1].Offset+1, func(held []kafka.Record) error {
 		for i := range held {
 			n := slices.IndexFunc(records, func(r kafka.Record) bool { return r.Offset >= held[i].Offset })
-			if same = same && n >= 0 && equal(&records[n], &held[i]); !same {
+			same = same && n >= 0 && equal(&records[n], &held[i])
+			if !same {
 				break
 			}
 			if n > 0 {

@@ -98,7 +98,8 @@ func fit(enc *schemas.Encoder, e *schemas.Event, limit int) ([]byte, error) {
 		e.Edit.RawEdit = new(cut(raw, max(shortest, len(raw)-(len(value)-limit))))
 	}
 	for {
-		if value, err = enc.Encode(e); err != nil || len(value) <= limit {
+		value, err = enc.Encode(e)
+		if err != nil || len(value) <= limit {
 			return value, err
 		}
 		longest := 0
@@ -107,7 +108,8 @@ func fit(enc *schemas.Encoder, e *schemas.Event, limit int) ([]byte, error) {
 			keep := max(shortest, longest/2, longest-(len(value)-limit))
 			eachFreeText(e, func(text, state *string) {
 				if len(*text) > keep {
-					if *text = cut(*text, keep); state != nil {
+					*text = cut(*text, keep)
+					if state != nil {
 						*state = schemas.StateTruncated
 					}
 				}

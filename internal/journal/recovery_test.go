@@ -43,7 +43,8 @@ func TestMarksSurviveWithoutACheckpoint(t *testing.T) {
 	r.must(s.SetMark(t.Context(), "scope", "two", &schemas.Event{Kind: schemas.KindNotice, EventKey: "k", Notice: new(schemas.Notice)}))
 	crash(s)
 	r.shelf.data, r.cfg.Generation = nil, "unused"
-	if s, _ = r.open(); s.Mark("scope") != "two" || s.Mark("generation") != "first" {
+	s, _ = r.open()
+	if s.Mark("scope") != "two" || s.Mark("generation") != "first" {
 		t.Fatalf("the scope is %q and the generation %q", s.Mark("scope"), s.Mark("generation"))
 	}
 }

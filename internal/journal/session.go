@@ -79,7 +79,8 @@ func (s *Session) put(ctx context.Context, e *schemas.Event, l *lane) error {
 		r.Headers = s.heartbeatHeaders(seal.Sealed, s.topic)
 	}
 	var err error
-	if r.Value, err = fit(s.encoder, e, s.maxBatch-weight(&r)); err != nil {
+	r.Value, err = fit(s.encoder, e, s.maxBatch-weight(&r))
+	if err != nil {
 		return err
 	}
 	if err := l.add(ctx, r); err != nil {

@@ -87,7 +87,8 @@ func (w *Writer) survey(ctx context.Context, topic kafka.Topic, state State) (*s
 	if err != nil {
 		return nil, err
 	}
-	if s.lost, err = s.check(ctx, c); err != nil {
+	s.lost, err = s.check(ctx, c)
+	if err != nil {
 		return nil, err
 	}
 	if len(s.lost) > 0 {

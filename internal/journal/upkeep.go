@@ -112,7 +112,8 @@ func (s *Session) checkpoint(ctx context.Context) (err error) {
 		s.mu.Unlock()
 	}()
 
-	if err = errors.Join(err, s.await(ctx, last)); err != nil || !unsaved {
+	err = errors.Join(err, s.await(ctx, last))
+	if err != nil || !unsaved {
 		return err
 	}
 	c.ProducerID = s.producer.ID

@@ -218,7 +218,8 @@ func inflateSnappy(b []byte) ([]byte, error) {
 	total := 0
 	for _, block := range blocks {
 		n, _ := s2.DecodedLen(block) // Decode reports a fault
-		if total += n; total > maxInflated {
+		total += n
+		if total > maxInflated {
 			return nil, errInflated
 		}
 	}

@@ -55,7 +55,8 @@ func FuzzDecodeBatch(f *testing.F) {
 		f.Add(new(batchEncoder).encode(recordsOf(value, value), Producer{7, 1}, 0)[4:])
 	}
 	f.Fuzz(func(t *testing.T, raw []byte) {
-		if raw = slices.Clone(raw); len(raw) > crcStart {
+		raw = slices.Clone(raw)
+		if len(raw) > crcStart {
 			binary.BigEndian.PutUint32(raw[crcAt:], crc32.Checksum(raw[crcStart:], castagnoli))
 		}
 		records, _, err := decodeBatch(raw)

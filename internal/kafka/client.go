@@ -67,7 +67,8 @@ func New(cfg Config) (*Client, error) {
 	t := &kafkago.Transport{ClientID: "auditfeed", TLS: cfg.TLS, MetadataTTL: 20 * time.Second}
 	if cfg.SASL != nil {
 		var err error
-		if t.SASL, err = newMechanism(*cfg.SASL); err != nil {
+		t.SASL, err = newMechanism(*cfg.SASL)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -103,7 +104,8 @@ func (c *Client) doWithin(ctx context.Context, step string, retryFor, timeout ti
 			// This is the one way to make kafka-go forget its leaders and dead connections.
 			c.transport.CloseIdleConnections()
 		}
-		if err = classify(err); err != nil && !refusal.Is(err) && !c.reached.Load() {
+		err = classify(err)
+		if err != nil && !refusal.Is(err) && !c.reached.Load() {
 			return cmp.Or(c.mismatch(ctx), err)
 		}
 		return err

@@ -80,7 +80,8 @@ func (c *Client) fetch(ctx context.Context, p Partition, offset int64) (fetched 
 			return errors.Join(errors.New("the response lacks the partition"), codeError(r.ErrorCode))
 		}
 		fetched = r.Topics[0].Partitions[0]
-		if err = codeError(fetched.ErrorCode); errors.Is(err, kafkago.OffsetOutOfRange) {
+		err = codeError(fetched.ErrorCode)
+		if errors.Is(err, kafkago.OffsetOutOfRange) {
 			return finalError{ErrOutOfRange}
 		}
 		return err

@@ -101,7 +101,8 @@ func (g *Group) joinOnce(ctx context.Context, self Member, a Assignor) (Share, e
 	g.generation = joined.GenerationID
 	req := &kafkago.SyncGroupRequest{GroupID: g.id, MemberID: g.member, GenerationID: g.generation, ProtocolType: "consumer", ProtocolName: a.Name}
 	if joined.LeaderID == g.member {
-		if req.Assignments, err = assign(ctx, a, joined.Members); err != nil {
+		req.Assignments, err = assign(ctx, a, joined.Members)
+		if err != nil {
 			return Share{}, err
 		}
 	}

@@ -30,7 +30,8 @@ func TestAMemberHearsOfARebalanceInTimeToRejoin(t *testing.T) {
 		t.Fatalf("got %v", err)
 	}
 	share, err := first.Join(t.Context(), kafka.Member{}, counting)
-	if err = errors.Join(err, <-joined); err != nil || share.Data[0] != 2 {
+	err = errors.Join(err, <-joined)
+	if err != nil || share.Data[0] != 2 {
 		t.Fatalf("the group has %v members: %v", share.Data, err)
 	}
 	second.Leave(t.Context())

@@ -120,7 +120,8 @@ func (c *Client) Ensure(ctx context.Context, spec Spec) (Topic, error) {
 	}
 	// Brokers learn of a new topic one by one.
 	err = c.doWithin(ctx, "find topic "+spec.Name, requestTimeout, 4*requestTimeout, func(ctx context.Context) error {
-		if t, err = c.Describe(ctx, spec.Name); err == nil && t.Partitions == 0 {
+		t, err = c.Describe(ctx, spec.Name)
+		if err == nil && t.Partitions == 0 {
 			return kafkago.UnknownTopicOrPartition
 		}
 		return err
@@ -152,7 +153,8 @@ func (p Partition) String() string { return p.Topic + "/" + strconv.Itoa(p.Index
 
 // Bounds returns a partition's first offset, and the one after its last.
 func (c *Client) Bounds(ctx context.Context, p Partition) (start, end int64, err error) {
-	if start, err = c.listOffset(ctx, p, kafkago.FirstOffset); err == nil {
+	start, err = c.listOffset(ctx, p, kafkago.FirstOffset)
+	if err == nil {
 		end, err = c.listOffset(ctx, p, kafkago.LastOffset)
 	}
 	return start, end, err

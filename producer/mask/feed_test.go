@@ -169,7 +169,8 @@ func TestOtherColumnsKeepTheirValues(t *testing.T) {
 			if c.ColumnID == w.column.Code && !want.Null {
 				want.Text = key.Hash("value", want.Text)
 			}
-			if checked++; (c.OldValue == nil) != want.Null || !want.Null && *c.OldValue != want.Text {
+			checked++
+			if (c.OldValue == nil) != want.Null || !want.Null && *c.OldValue != want.Text {
 				t.Fatalf("edit %d: got %+v, want the old value %+v", e.Edit.EditNum, c, want)
 			}
 		}
@@ -229,7 +230,8 @@ func TestGatherReadsTheWALOnlyUntilEveryRuleIsMatched(t *testing.T) {
 		}
 		counted := &counting{Warehouse: w.warehouse}
 		m := masker(mask.Rules{Rules: []mask.Rule{{Column: w.column.Code, Action: mask.Omit}}})
-		if must(0, m.Gather(t.Context(), mask.Known{}, counted, nil, nil)); counted.entries != want {
+		must(0, m.Gather(t.Context(), mask.Known{}, counted, nil, nil))
+		if counted.entries != want {
 			t.Errorf("read %d entries, want %d", counted.entries, want)
 		}
 	}

@@ -37,7 +37,8 @@ func New(given Rules) (*Masker, error) {
 	if err != nil {
 		return nil, err
 	}
-	if m.actors, err = levelOf("mask.actors", cmp.Or(given.Actors, Keep)); err != nil {
+	m.actors, err = levelOf("mask.actors", cmp.Or(given.Actors, Keep))
+	if err != nil {
 		return nil, err
 	}
 	names := map[string]map[string]string{}
@@ -46,7 +47,8 @@ func New(given Rules) (*Masker, error) {
 		if err != nil {
 			return nil, err
 		}
-		if m.rules = append(m.rules, compiled); compiled.table != "" {
+		m.rules = append(m.rules, compiled)
+		if compiled.table != "" {
 			names[compiled.table] = nil
 		}
 	}
@@ -68,7 +70,8 @@ func New(given Rules) (*Masker, error) {
 	if max(strictest, m.actors) == keep {
 		return m, nil
 	}
-	if m.key, err = keyed.New(given.Key); err != nil {
+	m.key, err = keyed.New(given.Key)
+	if err != nil {
 		return nil, err
 	}
 	m.digest = m.key.Hash("rules", description)

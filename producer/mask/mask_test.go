@@ -113,11 +113,13 @@ func TestOnlyHashTellsNullFromEmptyAndUnknownStaysUnknown(t *testing.T) {
 
 func TestATableThatNoRuleCoversKeepsAllButItsDigest(t *testing.T) {
 	got, want := update(tableB, salary, new("v")), update(tableB, salary, new("v"))
-	if must(mask.New(mask.Rules{})).Apply(got); !reflect.DeepEqual(got, want) {
+	must(mask.New(mask.Rules{})).Apply(got)
+	if !reflect.DeepEqual(got, want) {
 		t.Errorf("no rules changed %+v", got)
 	}
 	masker(mask.Rules{Rules: []mask.Rule{{Table: tableA, Action: mask.Omit}}}).Apply(got)
-	if want.SourceDigest = new(key.SourceDigest("plain")); !reflect.DeepEqual(got, want) {
+	want.SourceDigest = new(key.SourceDigest("plain"))
+	if !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v", got)
 	}
 }
@@ -138,7 +140,8 @@ func TestJobErrorsAndDDLActorsAreMasked(t *testing.T) {
 	job := &schemas.Event{Job: &schemas.Job{ErrorMessage: new("user ANA cannot insert '9'")}}
 	ddl := &schemas.Event{Actor: new("ANA"), DDL: &schemas.DDL{}}
 	m.Apply(job)
-	if m.Apply(ddl); *job.Job.ErrorMessage != "(masked)" || ddl.Actor != nil {
+	m.Apply(ddl)
+	if *job.Job.ErrorMessage != "(masked)" || ddl.Actor != nil {
 		t.Errorf("error %q, actor %v", *job.Job.ErrorMessage, ddl.Actor)
 	}
 }

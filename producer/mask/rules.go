@@ -72,7 +72,8 @@ type rule struct {
 
 func compileRule(i int, r Rule) (compiled rule, err error) {
 	anyIsEmpty := func(text string) string {
-		if text = strings.TrimSpace(text); text == "*" {
+		text = strings.TrimSpace(text)
+		if text == "*" {
 			return ""
 		}
 		return text
