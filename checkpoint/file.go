@@ -13,13 +13,13 @@ import (
 )
 
 // NewFile returns a Store of one file per name in dir, which it creates.
-func NewFile(dir string) Store { return files(dir) }
+func NewFile(dir string) Store { return fileStore(dir) }
 
-type files string
+type fileStore string
 
-func (dir files) path(name string) string { return filepath.Join(string(dir), name+".checkpoint") }
+func (dir fileStore) path(name string) string { return filepath.Join(string(dir), name+".checkpoint") }
 
-func (dir files) Load(_ context.Context, name string) ([]byte, error) {
+func (dir fileStore) Load(_ context.Context, name string) ([]byte, error) {
 	data, err := os.ReadFile(dir.path(name))
 	if err == nil || errors.Is(err, fs.ErrNotExist) {
 		return data, nil
@@ -27,7 +27,7 @@ func (dir files) Load(_ context.Context, name string) ([]byte, error) {
 	return nil, refusal.Setting(fmt.Errorf("load a checkpoint: %w", err), "give --checkpoint a folder that this user can read and write")
 }
 
-func (dir files) Save(_ context.Context, name string, data []byte) error {
+func (dir fileStore) Save(_ context.Context, name string, data []byte) error {
 	if err := durable.WriteFile(dir.path(name), data); err != nil {
 		return refusal.Setting(fmt.Errorf("save a checkpoint: %w", err), "give --checkpoint a folder that this user can write to, with space left")
 	}

@@ -29,10 +29,10 @@ type Log interface {
 // Saves alternate between two slots: compaction keeps the last whole checkpoint
 // while the next is half written, and nothing needs deleting.
 func NewKafka(log Log, partSize int) Store {
-	return &topic{log: log, partSize: partSize, inUse: map[string]string{}}
+	return &kafkaStore{log: log, partSize: partSize, inUse: map[string]string{}}
 }
 
-type topic struct {
+type kafkaStore struct {
 	log      Log
 	partSize int
 
@@ -48,35 +48,35 @@ type partHeader struct {
 
 var partMagic = [4]byte{'A', 'F', 'P', 1}
 
-func (t *topic) Save(ctx context.Context, name string, data []byte) error {
-	slot, err := t.freeSlot(ctx, name)
+func (s *kafkaStore) Save(ctx context.Context, name string, data []byte) error {
+	slot, err := s.freeSlot(ctx, name)
 	if err != nil {
 		return err
 	}
 
-	h := partHeader{Magic: partMagic, Parts: uint32(max(1, (len(data)+t.partSize-1)/t.partSize))}
+	h := partHeader{Magic: partMagic, Parts: uint32(max(1, (len(data)+s.partSize-1)/s.partSize))}
 	_, _ = rand.Read(h.Checkpoint[:])
 	for ; h.Place < h.Parts; h.Place++ {
-		n := min(len(data), t.partSize)
+		n := min(len(data), s.partSize)
 		value, _ := binary.Append(nil, binary.BigEndian, h)
-		if err := t.log.Append(ctx, fmt.Appendf(nil, "%s/%s/%d", name, slot, h.Place), append(value, data[:n]...)); err != nil {
+		if err := s.log.Append(ctx, fmt.Appendf(nil, "%s/%s/%d", name, slot, h.Place), append(value, data[:n]...)); err != nil {
 			return fmt.Errorf("save checkpoint %s: %w", name, err)
 		}
 		data = data[n:]
 	}
-	t.use(name, slot)
+	s.setSlotInUse(name, slot)
 	return nil
 }
 
 // freeSlot returns the slot that does not hold the last whole checkpoint. Which
 // that is stays unknown until the save works, since a failed one may yet be whole.
-func (t *topic) freeSlot(ctx context.Context, name string) (string, error) {
-	t.mu.Lock()
-	inUse, known := t.inUse[name]
-	delete(t.inUse, name)
-	t.mu.Unlock()
+func (s *kafkaStore) freeSlot(ctx context.Context, name string) (string, error) {
+	s.mu.Lock()
+	inUse, known := s.inUse[name]
+	delete(s.inUse, name)
+	s.mu.Unlock()
 	if !known {
-		last, err := t.last(ctx, name)
+		last, err := s.findLastWhole(ctx, name)
 		if err != nil {
 			return "", err
 		}
@@ -88,32 +88,32 @@ func (t *topic) freeSlot(ctx context.Context, name string) (string, error) {
 	return "a", nil
 }
 
-func (t *topic) use(name, slot string) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.inUse[name] = slot
+func (s *kafkaStore) setSlotInUse(name, slot string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.inUse[name] = slot
 }
 
-func (t *topic) Load(ctx context.Context, name string) ([]byte, error) {
-	last, err := t.last(ctx, name)
+func (s *kafkaStore) Load(ctx context.Context, name string) ([]byte, error) {
+	last, err := s.findLastWhole(ctx, name)
 	if err != nil {
 		return nil, err
 	}
-	t.use(name, last.slot)
+	s.setSlotInUse(name, last.slot)
 	if last.whole == nil {
 		return nil, nil
 	}
 	return bytes.Join(last.whole, nil), nil
 }
 
-// last looks at ever longer tails of the log, so its cost does not depend on how
+// findLastWhole looks at ever longer tails of the log, so its cost does not depend on how
 // far compaction lags.
-func (t *topic) last(ctx context.Context, name string) (a assembler, err error) {
-	start, end, err := t.log.Bounds(ctx)
+func (s *kafkaStore) findLastWhole(ctx context.Context, name string) (a assembler, err error) {
+	start, end, err := s.log.Bounds(ctx)
 	for from, tail := end, int64(8); err == nil && from > start && a.whole == nil; tail *= 4 {
 		from = max(start, end-tail)
 		a = assembler{prefix: name + "/", partial: map[[16]byte][][]byte{}}
-		err = t.log.Read(ctx, from, end, a.add)
+		err = s.log.Read(ctx, from, end, a.add)
 	}
 	if err != nil {
 		return a, fmt.Errorf("load checkpoint %s: %w", name, err)

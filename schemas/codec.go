@@ -14,11 +14,11 @@ import (
 )
 
 //go:embed event.avsc
-var text string
+var schemaText string
 
 // Text returns the Avro schema of Event as it is registered, with its
 // documentation and defaults.
-func Text() string { return text }
+func Text() string { return schemaText }
 
 // Canonical returns Text in Avro's Parsing Canonical Form, which is what a
 // single-object fingerprint covers.
@@ -27,8 +27,8 @@ func Canonical() []byte { return readerSchema().Canonical() }
 // hamba/avro encodes, but never decodes: it accepts truncated records and can
 // hang on crafted ones. twmb/avro refuses both.
 var (
-	writerSchema = sync.OnceValue(func() hamba.Schema { return hamba.MustParse(text) })
-	readerSchema = sync.OnceValue(func() *avro.Schema { return avro.MustParse(text) })
+	writerSchema = sync.OnceValue(func() hamba.Schema { return hamba.MustParse(schemaText) })
+	readerSchema = sync.OnceValue(func() *avro.Schema { return avro.MustParse(schemaText) })
 	ownPrefix    = sync.OnceValue(func() string { return singleObjectPrefix(readerSchema()) })
 
 	// Without sizes before array blocks, the bytes are those that Java writes.

@@ -17,27 +17,27 @@ func appendEdit(b []byte, e *Event) []byte {
 	p := e.Edit
 	b = appendStrings(b, e.EventID, e.Kind, e.Feed, e.Generation, e.EventKey)
 	b = binary.AppendVarint(b, e.Seq)
-	b = appendTexts(b, e.DSID)
-	b = appendInstant(b, e.OccurredAt)
+	b = appendOptionalStrings(b, e.DSID)
+	b = appendOptionalTime(b, e.OccurredAt)
 	b = binary.AppendVarint(b, e.PublishedAt.UnixMilli())
-	b = appendTexts(b, e.Actor, e.SourceName, e.Origin, e.SourceDigest)
-	b = append(b, flag(e.Backfill), flag(e.Truncated), present)
+	b = appendOptionalStrings(b, e.Actor, e.SourceName, e.Origin, e.SourceDigest)
+	b = append(b, boolByte(e.Backfill), boolByte(e.Truncated), present)
 
 	b = binary.AppendVarint(b, p.EditNum)
-	b = append(appendTexts(b, p.Op), flag(p.Late))
-	b = appendTexts(b, p.TableTitle, p.URL, p.WorkbookID, p.RowID)
-	b = appendNumber(appendNumber(b, p.RowVersion), p.PrevRowVersion)
-	b = appendTexts(b, p.ColumnID, p.ColumnType)
+	b = append(appendOptionalStrings(b, p.Op), boolByte(p.Late))
+	b = appendOptionalStrings(b, p.TableTitle, p.URL, p.WorkbookID, p.RowID)
+	b = appendOptionalLong(appendOptionalLong(b, p.RowVersion), p.PrevRowVersion)
+	b = appendOptionalStrings(b, p.ColumnID, p.ColumnType)
 	if len(p.Changes) > 0 {
 		b = binary.AppendVarint(b, int64(len(p.Changes)))
 	}
 	for i := range p.Changes {
 		c := &p.Changes[i]
 		b = appendStrings(b, c.ColumnID)
-		b = appendTexts(b, c.ColumnName, c.ValueType, c.OldValue, c.NewValue)
+		b = appendOptionalStrings(b, c.ColumnName, c.ValueType, c.OldValue, c.NewValue)
 		b = appendStrings(b, c.OldState, c.NewState)
 	}
-	b = appendTexts(append(b, endOfList), p.RawEdit, p.RawMetadata)
+	b = appendOptionalStrings(append(b, endOfList), p.RawEdit, p.RawMetadata)
 	b = append(b, endOfList)                                 // bulk_rows
 	return append(b, absent, absent, absent, absent, absent) // ddl, job, notice, alert and heartbeat
 }
@@ -48,7 +48,7 @@ const (
 	endOfList       = 0
 )
 
-func flag(is bool) byte {
+func boolByte(is bool) byte {
 	if is {
 		return 1
 	}
@@ -62,7 +62,7 @@ func appendStrings(b []byte, fields ...string) []byte {
 	return b
 }
 
-func appendTexts(b []byte, fields ...*string) []byte {
+func appendOptionalStrings(b []byte, fields ...*string) []byte {
 	for _, s := range fields {
 		if s == nil {
 			b = append(b, absent)
@@ -73,14 +73,14 @@ func appendTexts(b []byte, fields ...*string) []byte {
 	return b
 }
 
-func appendNumber(b []byte, n *int64) []byte {
+func appendOptionalLong(b []byte, n *int64) []byte {
 	if n == nil {
 		return append(b, absent)
 	}
 	return binary.AppendVarint(append(b, present), *n)
 }
 
-func appendInstant(b []byte, t *time.Time) []byte {
+func appendOptionalTime(b []byte, t *time.Time) []byte {
 	if t == nil {
 		return append(b, absent)
 	}

@@ -115,8 +115,8 @@ var jsonEscapes = func() (t [256]byte) {
 	return t
 }()
 
-// plainJSON counts the leading bytes of s that are copied, eight at a time.
-func plainJSON(s string) (n int) {
+// unescapedPrefix counts the leading bytes of s that are copied, eight at a time.
+func unescapedPrefix(s string) (n int) {
 	const ones, tops = 0x0101010101010101, 0x8080808080808080
 	for ; n+8 <= len(s); n += 8 {
 		x := binary.LittleEndian.Uint64([]byte(s[n : n+8]))
@@ -136,7 +136,7 @@ func appendJSONString(b []byte, s string) []byte {
 	const hex = "0123456789abcdef"
 	b = append(b, '"')
 	copied := 0
-	for i := plainJSON(s); i < len(s); i += 1 + plainJSON(s[i+1:]) {
+	for i := unescapedPrefix(s); i < len(s); i += 1 + unescapedPrefix(s[i+1:]) {
 		switch escape := jsonEscapes[s[i]]; escape {
 		case 'u':
 			r, size := utf8.DecodeRuneInString(s[i:])

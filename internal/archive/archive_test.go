@@ -203,7 +203,7 @@ func TestWritersThatOverlapInAnyOrderStoreEachRecordOnce(t *testing.T) {
 	expect(t, dir, batches)
 	x, stored := newIndex(partitionDir(dir, part)), int64(0)
 	check(x.refresh())
-	for _, r := range x.runs {
+	for _, r := range x.extents {
 		stored += r.next - r.first
 	}
 	if stored != x.end {
@@ -315,7 +315,7 @@ func TestADamagedFrameIsArchivedAgainWhenItComesAgain(t *testing.T) {
 	dir, batches := t.TempDir(), sealed(3, named("a"))
 	write(dir, batches...)
 	data := must(os.ReadFile(files(dir)[0]))
-	data[titleSize+headSize] ^= 1
+	data[firstLineSize+headerSize] ^= 1
 	check(os.WriteFile(files(dir)[0], data, 0o600))
 	write(dir, batches...)
 	expect(t, dir, batches)
@@ -336,11 +336,11 @@ func FuzzReader(f *testing.F) {
 	write(dir, batches...)
 	path := files(dir)[0]
 	f.Add(must(os.ReadFile(path)), appendRecord(nil, &batches[0][2]), int64(0), int64(3))
-	f.Add([]byte{}, packSchema("\x00\x00\x00\x00\x01", `"null"`), int64(1), int64(1))
+	f.Add([]byte{}, encodeSchema("\x00\x00\x00\x00\x01", `"null"`), int64(1), int64(1))
 	f.Fuzz(func(t *testing.T, file, plain []byte, first, next int64) {
 		// Checksums would keep the fuzzer from the records, so it gets frames made for it too.
 		for _, kind := range []byte{schemaKind, recordsKind} {
-			file = appendFrame(slices.Clip(file), place{file: 1}, head{Kind: kind, First: first, Next: next}, plain)
+			file = appendFrame(slices.Clip(file), position{file: 1}, frameHeader{Kind: kind, First: first, Next: next}, plain)
 		}
 		check(os.WriteFile(path, file, 0o600))
 		last := int64(-1)

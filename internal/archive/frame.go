@@ -22,15 +22,15 @@ import (
 )
 
 const (
-	nameFormat  = "%08d.afa"
-	titleFormat = "auditfeed.archive v=1 file=%08d after=%020d\n"
-	titleSize   = int64(len("auditfeed.archive v=1 file= after=\n") + 8 + 20)
+	nameFormat      = "%08d.afa"
+	firstLineFormat = "auditfeed.archive v=1 file=%08d after=%020d\n"
+	firstLineSize   = int64(len("auditfeed.archive v=1 file= after=\n") + 8 + 20)
 
 	// The first three bytes of the two kinds of frame are alike, to be searched for.
 	frameMagic  = "\xafAF"
 	recordsKind = 'R'
 	schemaKind  = 'S'
-	headSize    = 40
+	headerSize  = 40
 
 	// These bound what reading one frame can allocate.
 	maxBody    = 384 << 20
@@ -38,8 +38,8 @@ const (
 	maxHeaders = 1 << 22
 )
 
-// A head starts a frame.
-type head struct {
+// A frameHeader starts a frame.
+type frameHeader struct {
 	Magic [3]byte
 	Kind  byte
 	Size  uint32 // of the body
@@ -47,12 +47,12 @@ type head struct {
 	First, Next int64
 	Latest      int64 // the greatest of their times, in Unix milliseconds
 	BodySum     uint32
-	// HeadSum also covers the frame's place, so that none can be moved or dropped.
-	HeadSum uint32
+	// HeaderSum also covers the frame's position, so that none can be moved or dropped.
+	HeaderSum uint32
 }
 
-// A place is where a frame starts.
-type place struct {
+// A position is where a frame starts.
+type position struct {
 	file int
 	at   int64
 }
@@ -61,43 +61,43 @@ var (
 	castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 	// Neither starts a goroutine, nor can fail with these options.
-	packer = sync.OnceValue(func() *zstd.Encoder {
+	compressor = sync.OnceValue(func() *zstd.Encoder {
 		e, _ := zstd.NewWriter(nil, zstd.WithEncoderConcurrency(1), zstd.WithEncoderCRC(false))
 		return e
 	})
-	unpacker = sync.OnceValue(func() *zstd.Decoder {
+	decompressor = sync.OnceValue(func() *zstd.Decoder {
 		d, _ := zstd.NewReader(nil, zstd.WithDecoderMaxMemory(maxBody))
 		return d
 	})
 )
 
-func headSum(raw []byte, p place) uint32 {
+func headerSum(raw []byte, p position) uint32 {
 	where := binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint32(nil, uint32(p.file)), uint64(p.at))
-	return crc32.Update(crc32.Checksum(raw[:headSize-4], castagnoli), castagnoli, where)
+	return crc32.Update(crc32.Checksum(raw[:headerSize-4], castagnoli), castagnoli, where)
 }
 
 // appendFrame adds a frame to b, all of which will be written at start.
-func appendFrame(b []byte, start place, h head, plain []byte) []byte {
-	body := packer().EncodeAll(plain, nil)
+func appendFrame(b []byte, start position, h frameHeader, plain []byte) []byte {
+	body := compressor().EncodeAll(plain, nil)
 	h.Magic, h.Size, h.BodySum = [3]byte([]byte(frameMagic)), uint32(len(body)), crc32.Checksum(body, castagnoli)
 	raw, _ := binary.Append(nil, binary.BigEndian, h)
-	binary.BigEndian.PutUint32(raw[headSize-4:], headSum(raw, place{start.file, start.at + int64(len(b))}))
+	binary.BigEndian.PutUint32(raw[headerSize-4:], headerSum(raw, position{start.file, start.at + int64(len(b))}))
 	return append(append(b, raw...), body...)
 }
 
-func parseHead(raw []byte, p place) (h head, ok bool) {
+func parseHeader(raw []byte, p position) (h frameHeader, ok bool) {
 	if _, err := binary.Decode(raw, binary.BigEndian, &h); err != nil {
 		return h, false
 	}
-	return h, string(h.Magic[:]) == frameMagic && h.HeadSum == headSum(raw, p) && h.Size <= maxBody &&
+	return h, string(h.Magic[:]) == frameMagic && h.HeaderSum == headerSum(raw, p) && h.Size <= maxBody &&
 		(h.Kind == schemaKind || h.Kind == recordsKind && 0 <= h.First && h.First < h.Next)
 }
 
-func (h *head) unpack(body []byte) ([]byte, error) {
+func (h *frameHeader) decompress(body []byte) ([]byte, error) {
 	if crc32.Checksum(body, castagnoli) != h.BodySum {
 		return nil, errors.New("does not match its checksum")
 	}
-	plain, err := unpacker().DecodeAll(body, nil)
+	plain, err := decompressor().DecodeAll(body, nil)
 	if err != nil {
 		return nil, fmt.Errorf("cannot be decompressed: %w", err)
 	}
@@ -115,8 +115,8 @@ func appendRecord(b []byte, r *kafka.Record) []byte {
 }
 
 // records returns those of a frame, in order of offset.
-func (h *head) records(body []byte) (records []kafka.Record, err error) {
-	plain, err := h.unpack(body)
+func (h *frameHeader) records(body []byte) (records []kafka.Record, err error) {
+	plain, err := h.decompress(body)
 	if err != nil {
 		return nil, err
 	}
@@ -130,17 +130,18 @@ func (h *head) records(body []byte) (records []kafka.Record, err error) {
 		if !in.Ok() || r.Offset < least || r.Offset >= h.Next || len(records) == maxRecords || headers > maxHeaders {
 			return nil, errors.New("holds a malformed record")
 		}
-		records, least = append(records, r), r.Offset+1
+		records = append(records, r)
+		least = r.Offset + 1
 	}
 	return records, nil
 }
 
-func packSchema(prefix, text string) []byte {
+func encodeSchema(prefix, text string) []byte {
 	return append(kbin.AppendVarintString(nil, prefix), text...)
 }
 
-func (h *head) schema(body []byte) (prefix, text string, err error) {
-	plain, err := h.unpack(body)
+func (h *frameHeader) schema(body []byte) (prefix, text string, err error) {
+	plain, err := h.decompress(body)
 	in := kbin.Reader{Src: plain}
 	prefix = in.VarintString()
 	if err == nil && !in.Ok() {

@@ -13,42 +13,42 @@ import (
 	"github.com/auditfeed/auditfeed/internal/kafka"
 )
 
-// An index is what the heads of one partition's frames say.
+// An index is what the headers of one partition's frames say.
 type index struct {
 	dir    string
 	folder fs.FileInfo // nil until it exists
 
-	runs    []run // in the order of writing, which need not be that of offsets
+	extents []extent // in the order of writing, which need not be that of offsets
 	start   int64
 	end     int64
 	schemas map[string]string // by framing prefix
 	faults  []string
-	// unplaced is the last fault, until a run follows it.
-	unplaced string
+	// pendingFault is the last fault, until an extent follows it, whose fault it becomes.
+	pendingFault string
 
 	last tail
 }
 
 // A tail is how far the last file has been read.
 type tail struct {
-	place   // after its last whole frame
-	size    int64
-	spoilt  bool // nothing may be added to it
-	schemas map[string]bool
+	position     // after its last whole frame
+	size         int64
+	unappendable bool // nothing may be added to it
+	schemas      map[string]bool
 }
 
-// A run is frames that follow each other in one file, and in offsets.
-type run struct {
-	place
+// An extent is frames that follow each other in one file, and in offsets.
+type extent struct {
+	position
 	first, next int64
 	latest      int64
 	// fault is what was wrong in the files just before it, if anything.
 	fault string
 }
 
-// runBytes bounds how far a reader must skip, and keeps an index small however
+// extentBytes bounds how far a reader must skip, and keeps an index small however
 // short the frames are.
-const runBytes = 256 << 10
+const extentBytes = 256 << 10
 
 func partitionDir(root string, p kafka.Partition) string {
 	return filepath.Join(root, p.Topic, strconv.Itoa(p.Index))
@@ -58,9 +58,9 @@ func newIndex(dir string) *index { return &index{dir: dir, schemas: map[string]s
 
 func (x *index) path(file int) string { return filepath.Join(x.dir, fmt.Sprintf(nameFormat, file)) }
 
-func (x *index) fault(file int, format string, args ...any) {
-	x.unplaced = x.path(file) + " " + fmt.Sprintf(format, args...)
-	x.faults = append(x.faults, x.unplaced)
+func (x *index) addFault(file int, format string, args ...any) {
+	x.pendingFault = x.path(file) + " " + fmt.Sprintf(format, args...)
+	x.faults = append(x.faults, x.pendingFault)
 }
 
 // refresh takes in what has been written since the last call.
@@ -94,7 +94,7 @@ func (x *index) refresh() error {
 func (x *index) scan(file int) error {
 	f, err := os.Open(x.path(file))
 	if errors.Is(err, fs.ErrNotExist) {
-		x.last.spoilt = true // a writer goes on with the next number, so the loss shows
+		x.last.unappendable = true // a writer goes on with the next number, so the loss shows
 		return nil
 	} else if err != nil {
 		return err
@@ -102,7 +102,7 @@ func (x *index) scan(file int) error {
 	defer f.Close()
 	info, err := f.Stat()
 	if err == nil && file != x.last.file {
-		err = x.begin(f, file)
+		err = x.checkFirstLine(f, file)
 	}
 	if err != nil {
 		return err
@@ -110,58 +110,58 @@ func (x *index) scan(file int) error {
 	t := &x.last
 	t.size = info.Size()
 	if t.size < t.at {
-		t.size, t.spoilt = t.at, true // likewise
+		t.size, t.unappendable = t.at, true // it has shrunk, and a new file keeps that on record
 	}
-	raw := make([]byte, headSize)
-	for t.size-t.at >= headSize {
+	raw := make([]byte, headerSize)
+	for t.size-t.at >= headerSize {
 		if _, err := f.ReadAt(raw, t.at); err != nil {
 			return err
 		}
-		h, ok := parseHead(raw, t.place)
+		h, ok := parseHeader(raw, t.position)
 		if !ok {
-			if more, err := x.resume(f); !more {
+			if more, err := x.skipDamage(f); !more {
 				return err
 			}
 			continue
 		}
-		if t.size-t.at-headSize < int64(h.Size) {
+		if t.size-t.at-headerSize < int64(h.Size) {
 			break // it is being written, or its writer died
 		}
 		if err := x.add(f, &h); err != nil {
 			return err
 		}
-		t.at += headSize + int64(h.Size)
+		t.at += headerSize + int64(h.Size)
 	}
 	return nil
 }
 
-// begin checks a file's first line against the file before it. Files may be
+// checkFirstLine checks a file's first line against the file before it. Files may be
 // missing from the start, as that is how an archive is trimmed.
-func (x *index) begin(f *os.File, file int) error {
-	title := make([]byte, titleSize)
-	if _, err := f.ReadAt(title, 0); err != nil && !errors.Is(err, io.EOF) {
+func (x *index) checkFirstLine(f *os.File, file int) error {
+	firstLine := make([]byte, firstLineSize)
+	if _, err := f.ReadAt(firstLine, 0); err != nil && !errors.Is(err, io.EOF) {
 		return err
 	}
 	before := x.last
-	x.last = tail{place: place{file, titleSize}, schemas: map[string]bool{}}
+	x.last = tail{position: position{file, firstLineSize}, schemas: map[string]bool{}}
 	if before.file > 0 && file > before.file+1 {
-		x.fault(before.file+1, "is missing")
+		x.addFault(before.file+1, "is missing")
 	}
 	var n int
 	var after int64
-	_, _ = fmt.Sscanf(string(title), titleFormat, &n, &after)
+	_, _ = fmt.Sscanf(string(firstLine), firstLineFormat, &n, &after)
 	switch {
-	case string(title) != fmt.Sprintf(titleFormat, file, after):
-		x.fault(file, "does not begin as file %d of an archive of version 1", file)
-		x.last.spoilt = true
+	case string(firstLine) != fmt.Sprintf(firstLineFormat, file, after):
+		x.addFault(file, "does not begin as file %d of an archive of version 1", file)
+		x.last.unappendable = true
 	case file == before.file+1 && after != before.size:
-		x.fault(max(1, before.file), "has %d bytes, and had %d when the next file was begun", before.size, after)
+		x.addFault(max(1, before.file), "has %d bytes, and had %d when the next file was begun", before.size, after)
 	}
 	return nil
 }
 
-// resume looks past a bad head for the next good one.
-func (x *index) resume(f *os.File) (found bool, err error) {
+// skipDamage looks past a bad frame header for the next good one.
+func (x *index) skipDamage(f *os.File) (found bool, err error) {
 	t := &x.last
 	rest := make([]byte, min(t.size-t.at, fileBytes+maxBody))
 	if _, err := f.ReadAt(rest, t.at); err != nil {
@@ -170,8 +170,8 @@ func (x *index) resume(f *os.File) (found bool, err error) {
 	if len(bytes.TrimLeft(rest, "\x00")) == 0 {
 		return false, nil // some file systems leave zeros where a power cut stopped a write
 	}
-	x.fault(t.file, "is damaged at byte %d", t.at)
-	t.spoilt = true
+	x.addFault(t.file, "is damaged at byte %d", t.at)
+	t.unappendable = true
 	for i := 1; ; i++ {
 		n := bytes.Index(rest[i:], []byte(frameMagic))
 		if n < 0 {
@@ -179,7 +179,7 @@ func (x *index) resume(f *os.File) (found bool, err error) {
 			return false, nil
 		}
 		i += n
-		if _, ok := parseHead(rest[i:], place{t.file, t.at + int64(i)}); ok {
+		if _, ok := parseHeader(rest[i:], position{t.file, t.at + int64(i)}); ok {
 			t.at += int64(i)
 			return true, nil
 		}
@@ -187,30 +187,31 @@ func (x *index) resume(f *os.File) (found bool, err error) {
 }
 
 // add takes in the frame at the tail.
-func (x *index) add(f *os.File, h *head) error {
+func (x *index) add(f *os.File, h *frameHeader) error {
 	t := &x.last
 	if h.Kind == schemaKind {
 		body := make([]byte, h.Size)
-		if _, err := f.ReadAt(body, t.at+headSize); err != nil {
+		if _, err := f.ReadAt(body, t.at+headerSize); err != nil {
 			return err
 		}
 		if prefix, text, err := h.schema(body); err != nil {
-			x.fault(t.file, "has a frame at byte %d that %v", t.at, err)
+			x.addFault(t.file, "has a frame at byte %d that %v", t.at, err)
 		} else {
 			x.schemas[prefix], t.schemas[prefix] = text, true
 		}
 		return nil
 	}
-	if len(x.runs) == 0 {
+	if len(x.extents) == 0 {
 		x.start = h.First
 	}
 	x.start, x.end = min(x.start, h.First), max(x.end, h.Next)
-	if n := len(x.runs) - 1; n >= 0 && x.unplaced == "" {
-		if r := &x.runs[n]; r.file == t.file && r.next == h.First && t.at-r.at < runBytes {
+	if n := len(x.extents) - 1; n >= 0 && x.pendingFault == "" {
+		if r := &x.extents[n]; r.file == t.file && r.next == h.First && t.at-r.at < extentBytes {
 			r.next, r.latest = h.Next, max(r.latest, h.Latest)
 			return nil
 		}
 	}
-	x.runs, x.unplaced = append(x.runs, run{t.place, h.First, h.Next, h.Latest, x.unplaced}), ""
+	x.extents = append(x.extents, extent{t.position, h.First, h.Next, h.Latest, x.pendingFault})
+	x.pendingFault = ""
 	return nil
 }

@@ -23,13 +23,13 @@ import (
 type Reader struct {
 	root    string
 	decoder *schemas.Decoder
-	shelves sync.Map // kafka.Partition to *shelf
+	indexes sync.Map // kafka.Partition to *sharedIndex
 }
 
-type shelf struct {
+type sharedIndex struct {
 	sync.Mutex
 	*index
-	taught map[string]bool
+	learned map[string]bool
 }
 
 const readFix = `give --archive the folder that "forward --format archive" writes to`
@@ -47,17 +47,18 @@ func Open(dir string, decoder *schemas.Decoder) (*Reader, error) {
 	return &Reader{root: dir, decoder: decoder}, nil
 }
 
-func (r *Reader) look(p kafka.Partition) (v *view, faults []string, err error) {
-	found, _ := r.shelves.LoadOrStore(p, &shelf{index: newIndex(partitionDir(r.root, p)), taught: map[string]bool{}})
-	s := found.(*shelf)
+// currentView brings a partition's index up to date, and gives the decoder any new schemas.
+func (r *Reader) currentView(p kafka.Partition) (v *view, faults []string, err error) {
+	found, _ := r.indexes.LoadOrStore(p, &sharedIndex{index: newIndex(partitionDir(r.root, p)), learned: map[string]bool{}})
+	s := found.(*sharedIndex)
 	s.Lock()
 	defer s.Unlock()
 	if err := s.refresh(); err != nil {
 		return nil, nil, unreadable(err)
 	}
 	for prefix, text := range s.schemas {
-		if !s.taught[prefix] {
-			s.taught[prefix] = true
+		if !s.learned[prefix] {
+			s.learned[prefix] = true
 			_ = r.decoder.Learn([]byte(prefix), text) // a foreign record's need not be an event's
 		}
 	}
@@ -83,7 +84,7 @@ func (r *Reader) Partitions(_ context.Context, topic string) (n int, err error) 
 
 // Bounds returns the first offset that is archived, and the one after the last.
 func (r *Reader) Bounds(_ context.Context, p kafka.Partition) (start, end int64, err error) {
-	v, _, err := r.look(p)
+	v, _, err := r.currentView(p)
 	if err != nil {
 		return 0, 0, err
 	}
@@ -93,21 +94,21 @@ func (r *Reader) Bounds(_ context.Context, p kafka.Partition) (start, end int64,
 // Faults describes the files that are missing or misshapen. Damage inside a frame
 // shows only when it is read.
 func (r *Reader) Faults(p kafka.Partition) ([]string, error) {
-	_, faults, err := r.look(p)
+	_, faults, err := r.currentView(p)
 	return faults, err
 }
 
 // OffsetAt returns the first offset published at or after t, or -1. If a hole
 // comes just before that, it returns the hole's, so that a reader is told of it.
 func (r *Reader) OffsetAt(_ context.Context, p kafka.Partition, t time.Time) (int64, error) {
-	v, _, err := r.look(p)
+	v, _, err := r.currentView(p)
 	if err != nil {
 		return 0, err
 	}
 	offset, found := v.start, errors.New("found")
-	for _, run := range v.runs {
-		if run.latest >= t.UnixMilli() {
-			err := v.read(run.first, run.next, func(records []kafka.Record, next int64) error {
+	for _, extent := range v.extents {
+		if extent.latest >= t.UnixMilli() {
+			err := v.read(extent.first, extent.next, func(records []kafka.Record, next int64) error {
 				i := slices.IndexFunc(records, func(r kafka.Record) bool { return r.Time.UnixMilli() >= t.UnixMilli() })
 				if i < 0 {
 					offset = next
@@ -122,7 +123,7 @@ func (r *Reader) OffsetAt(_ context.Context, p kafka.Partition, t time.Time) (in
 			}
 			return offset, err
 		}
-		offset = max(offset, run.next)
+		offset = max(offset, extent.next)
 	}
 	return -1, nil
 }
@@ -130,7 +131,7 @@ func (r *Reader) OffsetAt(_ context.Context, p kafka.Partition, t time.Time) (in
 // Read calls each with the records from offset from up to to, or up to the
 // archive's end if to is kafka.Forever. It stops with a *Hole at offsets that it lacks.
 func (r *Reader) Read(ctx context.Context, p kafka.Partition, from, to int64, each func([]kafka.Record, kafka.Progress) error) error {
-	v, _, err := r.look(p)
+	v, _, err := r.currentView(p)
 	if err != nil {
 		return err
 	}
@@ -145,15 +146,15 @@ func (r *Reader) Read(ctx context.Context, p kafka.Partition, from, to int64, ea
 	})
 }
 
-// earlier starts the name of an archive inside the archive. No topic has an @.
-const earlier = "earlier@"
+// earlierPrefix starts the name of an archive inside the archive. No topic has an @.
+const earlierPrefix = "earlier@"
 
 // Earlier returns the archives that hold what a topic had before it was made anew.
 func (r *Reader) Earlier(topic string) (dirs []string) {
 	entries, _ := os.ReadDir(r.root) // Open has read it
 	for _, e := range entries {
 		dir := filepath.Join(r.root, e.Name())
-		if _, err := os.Stat(filepath.Join(dir, topic)); err == nil && strings.HasPrefix(e.Name(), earlier) {
+		if _, err := os.Stat(filepath.Join(dir, topic)); err == nil && strings.HasPrefix(e.Name(), earlierPrefix) {
 			dirs = append(dirs, dir)
 		}
 	}

@@ -25,28 +25,30 @@ const (
 // store writes records as all that there is from offset first to the last of
 // them. Each file gets the schemas of its records, so that it stands alone.
 func (w *Writer) store(x *index, first int64, records []kafka.Record) error {
-	if t := &x.last; t.file == 0 || t.spoilt || t.size != t.at || t.size >= fileBytes {
+	if t := &x.last; t.file == 0 || t.unappendable || t.size != t.at || t.size >= fileBytes {
 		if err := x.beginFile(); err != nil {
 			return err
 		}
 	}
 	var frames, plain []byte
 	var described []string
-	h, count := head{Kind: recordsKind, First: first, Latest: math.MinInt64}, 0
+	h, count := frameHeader{Kind: recordsKind, First: first, Latest: math.MinInt64}, 0
 	for i := range records {
 		r := &records[i]
 		prefix := schemas.Prefix(r.Value)
 		if text := w.schemas[string(prefix)]; text != "" && !x.last.schemas[string(prefix)] && !slices.Contains(described, string(prefix)) {
-			frames = appendFrame(frames, x.last.place, head{Kind: schemaKind}, packSchema(string(prefix), text))
+			frames = appendFrame(frames, x.last.position, frameHeader{Kind: schemaKind}, encodeSchema(string(prefix), text))
 			described = append(described, string(prefix))
 		}
-		plain, h.Next, h.Latest = appendRecord(plain, r), r.Offset+1, max(h.Latest, r.Time.UnixMilli())
+		plain = appendRecord(plain, r)
+		h.Next, h.Latest = r.Offset+1, max(h.Latest, r.Time.UnixMilli())
 		count++
 		_, sealed := r.Header(seal.Header)
 		full := len(plain) >= frameBytes || count >= maxRecords/2
 		if i == len(records)-1 || full && sealed || count == maxRecords || len(plain) >= unsealedBytes {
-			frames = appendFrame(frames, x.last.place, h, plain)
-			plain, count, h.First, h.Latest = plain[:0], 0, h.Next, math.MinInt64
+			frames = appendFrame(frames, x.last.position, h, plain)
+			plain, count = plain[:0], 0
+			h.First, h.Latest = h.Next, math.MinInt64
 		}
 	}
 	if err := x.appendToLast(frames); err != nil {
@@ -61,7 +63,7 @@ func (x *index) beginFile() error {
 		return err
 	}
 	next := x.last.file + 1
-	if err := durable.WriteFile(x.path(next), fmt.Appendf(nil, titleFormat, next, x.last.size)); err != nil {
+	if err := durable.WriteFile(x.path(next), fmt.Appendf(nil, firstLineFormat, next, x.last.size)); err != nil {
 		return err
 	}
 	return x.refresh()

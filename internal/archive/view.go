@@ -30,16 +30,16 @@ func (h *Hole) Error() string {
 
 // A view is an index at one moment.
 type view struct {
-	dir        string
-	runs       []run // by first offset
-	start, end int64
-	unplaced   string
+	dir          string
+	extents      []extent // by first offset
+	start, end   int64
+	pendingFault string
 }
 
 func (x *index) view() *view {
-	runs := slices.Clone(x.runs)
-	slices.SortStableFunc(runs, func(a, b run) int { return cmp.Compare(a.first, b.first) })
-	return &view{x.dir, runs, x.start, x.end, x.unplaced}
+	extents := slices.Clone(x.extents)
+	slices.SortStableFunc(extents, func(a, b extent) int { return cmp.Compare(a.first, b.first) })
+	return &view{x.dir, extents, x.start, x.end, x.pendingFault}
 }
 
 // visit is given a frame's records, and the offset to go on from.
@@ -48,7 +48,7 @@ type visit func(records []kafka.Record, next int64) error
 // read visits the offsets from from up to to, and stops at the first Hole.
 func (v *view) read(from, to int64, each visit) error {
 	hole := &Hole{To: math.MaxInt64}
-	for _, r := range v.runs {
+	for _, r := range v.extents {
 		if from >= to || r.first > from {
 			hole.To, hole.Fault = min(hole.To, r.first), cmp.Or(hole.Fault, r.fault)
 			break
@@ -56,7 +56,7 @@ func (v *view) read(from, to int64, each visit) error {
 		if r.next <= from {
 			continue
 		}
-		next, damage, err := v.readRun(r, from, to, each)
+		next, damage, err := v.readExtent(r, from, to, each)
 		if err != nil {
 			return err
 		}
@@ -64,7 +64,7 @@ func (v *view) read(from, to int64, each visit) error {
 		if damage != nil {
 			hole = damage
 		} else if hole.Fault != "" {
-			// A damaged frame was archived again, and the run that it is in may go on.
+			// A damaged frame was archived again, and the extent that it is in may go on.
 			return v.read(from, to, each)
 		}
 	}
@@ -72,14 +72,14 @@ func (v *view) read(from, to int64, each visit) error {
 		return nil
 	}
 	if hole.To == math.MaxInt64 {
-		hole.Fault = v.unplaced
+		hole.Fault = v.pendingFault
 	}
 	hole.From, hole.To = from, min(hole.To, to)
 	return hole
 }
 
-// readRun returns the offset that it came to, and what stopped it if that was damage.
-func (v *view) readRun(r run, from, to int64, each visit) (next int64, damage *Hole, err error) {
+// readExtent returns the offset that it came to, and what stopped it if that was damage.
+func (v *view) readExtent(r extent, from, to int64, each visit) (next int64, damage *Hole, err error) {
 	path := filepath.Join(v.dir, fmt.Sprintf(nameFormat, r.file))
 	f, err := os.Open(path)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -89,7 +89,7 @@ func (v *view) readRun(r run, from, to int64, each visit) (next int64, damage *H
 	}
 	defer f.Close()
 	in := bufio.NewReaderSize(io.NewSectionReader(f, r.at, math.MaxInt64-r.at), 64<<10)
-	for at := r.place; from < min(r.next, to); {
+	for at := r.position; from < min(r.next, to); {
 		h, body, err := readFrame(in, at)
 		if errors.Is(err, errNoFrame) || err == nil && h.Kind == recordsKind && h.First > from {
 			return from, &Hole{from, r.next, fmt.Sprintf("%s is damaged at byte %d", path, at.at)}, nil
@@ -107,19 +107,19 @@ func (v *view) readRun(r run, from, to int64, each visit) (next int64, damage *H
 				return from, nil, err
 			}
 		}
-		at.at += headSize + int64(h.Size)
+		at.at += headerSize + int64(h.Size)
 	}
 	return from, nil, nil
 }
 
 var errNoFrame = errors.New("no whole frame")
 
-func readFrame(in io.Reader, at place) (h head, body []byte, err error) {
-	raw := make([]byte, headSize)
+func readFrame(in io.Reader, at position) (h frameHeader, body []byte, err error) {
+	raw := make([]byte, headerSize)
 	_, err = io.ReadFull(in, raw)
 	if err == nil {
 		var ok bool
-		h, ok = parseHead(raw, at)
+		h, ok = parseHeader(raw, at)
 		if !ok {
 			return h, nil, errNoFrame
 		}
@@ -132,8 +132,8 @@ func readFrame(in io.Reader, at place) (h head, body []byte, err error) {
 	return h, body, err
 }
 
-// readAround is read for a caller to whom holes are nothing.
-func (v *view) readAround(from, to int64, each func([]kafka.Record) error) (err error) {
+// readSkippingHoles is read, but passes over holes.
+func (v *view) readSkippingHoles(from, to int64, each func([]kafka.Record) error) (err error) {
 	for from < to {
 		err = v.read(from, to, func(records []kafka.Record, _ int64) error { return each(records) })
 		hole, ok := errors.AsType[*Hole](err)

@@ -123,17 +123,17 @@ func (w *Writer) append(ctx context.Context, p kafka.Partition, records []kafka.
 		return w.store(x, first, records)
 	}
 	v := x.view()
-	groups, same, err := v.lacks(records)
+	groups, same, err := v.missingRecords(records)
 	if err != nil {
 		return err
 	}
 	// Offsets that hold no record, such as a mirror's transaction markers, are no hole.
-	linked, err := v.leadsTo(min(first, v.end), records)
+	linked, err := v.linksTo(min(first, v.end), records)
 	switch {
 	case err != nil:
 		return err
 	case !same:
-		return w.startAnew(p, records, linked)
+		return w.moveAsideAndRestart(p, records, linked)
 	case first > v.end && linked:
 		return w.store(x, v.end, records)
 	case len(groups) == 0:
@@ -151,11 +151,11 @@ func (w *Writer) append(ctx context.Context, p kafka.Partition, records []kafka.
 	return nil
 }
 
-// lacks returns the runs of records that the archive does not have, and whether
+// missingRecords returns the runs of records that the archive does not have, and whether
 // it has the others just as they are.
-func (v *view) lacks(records []kafka.Record) (groups [][]kafka.Record, same bool, err error) {
+func (v *view) missingRecords(records []kafka.Record) (groups [][]kafka.Record, same bool, err error) {
 	same = true
-	err = v.readAround(records[0].Offset, records[len(records)-1].Offset+1, func(held []kafka.Record) error {
+	err = v.readSkippingHoles(records[0].Offset, records[len(records)-1].Offset+1, func(held []kafka.Record) error {
 		for i := range held {
 			n := slices.IndexFunc(records, func(r kafka.Record) bool { return r.Offset >= held[i].Offset })
 			same = same && n >= 0 && equal(&records[n], &held[i])
@@ -180,14 +180,14 @@ func equal(a, b *kafka.Record) bool {
 		slices.EqualFunc(a.Headers, b.Headers, func(a, b kafka.Header) bool { return a.Key == b.Key && bytes.Equal(a.Value, b.Value) })
 }
 
-// leadsTo reports whether the first batch of records is whole, and extends a seal
+// linksTo reports whether the first batch of records is whole, and extends a seal
 // on the archived record before an offset.
-func (v *view) leadsTo(offset int64, records []kafka.Record) (linked bool, err error) {
+func (v *view) linksTo(offset int64, records []kafka.Record) (linked bool, err error) {
 	for i := range records {
-		if next, ok := sealOf(&records[i]); ok {
-			err = v.readAround(offset-1, offset, func(held []kafka.Record) error {
+		if next, ok := seal.Of(&records[i]); ok {
+			err = v.readSkippingHoles(offset-1, offset, func(held []kafka.Record) error {
 				if len(held) == 1 {
-					last, ok := sealOf(&held[0])
+					last, ok := seal.Of(&held[0])
 					linked = ok && next.Extends(last.Head()) && next.Count <= i+1
 				}
 				return nil
@@ -198,20 +198,14 @@ func (v *view) leadsTo(offset int64, records []kafka.Record) (linked bool, err e
 	return linked, err
 }
 
-func sealOf(r *kafka.Record) (seal.Seal, bool) {
-	text, _ := r.Header(seal.Header)
-	s, err := seal.Parse(text)
-	return s, err == nil
-}
-
-// startAnew moves a partition that the topic now contradicts into an archive of its
+// moveAsideAndRestart moves a partition that the topic now contradicts into an archive of its
 // own. If records go on from some point in it, as after a topic was cut short, all
 // before that point is common to both, and is copied.
-func (w *Writer) startAnew(p kafka.Partition, records []kafka.Record, linked bool) error {
+func (w *Writer) moveAsideAndRestart(p kafka.Partition, records []kafka.Record, linked bool) error {
 	x := w.indexes[p]
 	var root string
 	for n := 1; ; n++ {
-		root = filepath.Join(w.root, earlier+strconv.Itoa(n))
+		root = filepath.Join(w.root, earlierPrefix+strconv.Itoa(n))
 		if _, err := os.Lstat(partitionDir(root, p)); errors.Is(err, fs.ErrNotExist) {
 			break
 		} else if err != nil {

@@ -2,6 +2,7 @@ package journal
 
 import (
 	"bytes"
+	"context"
 	"crypto/ed25519"
 	"crypto/sha256"
 	"encoding/base64"
@@ -9,14 +10,16 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/klauspost/compress/s2"
 
+	"github.com/auditfeed/auditfeed/internal/retry"
 	"github.com/auditfeed/auditfeed/internal/seal"
 	"github.com/auditfeed/auditfeed/schemas"
 )
 
-// Checkpoint is a topic's fold, and the places that it holds up to. It is stored
+// Checkpoint is a topic's fold, and the offsets up to which it holds. It is stored
 // as one line of text and a Snappy block:
 //
 //	auditfeed.checkpoint v=1 sum=<hex>[ key=<id> sig=<base64>]\n
@@ -67,8 +70,8 @@ func checkpointSum(block []byte) (sum seal.Digest) {
 	return sum
 }
 
-// ErrUnknownKey is wrapped when a checkpoint is signed by a key that was not given.
-var ErrUnknownKey = errors.New("it is signed by a key that was not given")
+// errUnknownKey is wrapped when a checkpoint is signed by a key that was not given.
+var errUnknownKey = errors.New("it is signed by a key that was not given")
 
 // ParseCheckpoint checks a stored checkpoint's sum and, unless keys is empty, the
 // signature of a signed one.
@@ -89,7 +92,7 @@ func ParseCheckpoint(data []byte, keys seal.Keys) (*Checkpoint, error) {
 		if key, known := keys[c.KeyID]; known && !ed25519.Verify(key, sum[:], sig) {
 			return nil, errors.New("its signature is false")
 		} else if !known && len(keys) > 0 {
-			return nil, fmt.Errorf("%w (%.32q)", ErrUnknownKey, c.KeyID)
+			return nil, fmt.Errorf("%w (%.32q)", errUnknownKey, c.KeyID)
 		}
 	}
 	// Snappy cannot expand a block 32-fold, so a short forgery claims no memory.
@@ -108,27 +111,74 @@ func ParseCheckpoint(data []byte, keys seal.Keys) (*Checkpoint, error) {
 	return c, nil
 }
 
-// snapshot returns the ledger as a checkpoint that lacks only its places.
-func (l *ledger) snapshot() (*Checkpoint, error) {
-	c := &Checkpoint{Stream: l.stream, Marks: l.allMarks(), Seqs: make(map[string]int64, len(l.seqs))}
-	for key, seq := range l.seqs {
+// snapshot returns the state as a checkpoint that lacks only its places.
+func (t *topicState) snapshot() (*Checkpoint, error) {
+	c := &Checkpoint{Stream: t.stream, Marks: t.allMarks(), Seqs: make(map[string]int64, len(t.seqs))}
+	for key, seq := range t.seqs {
 		c.Seqs[key] = *seq
 	}
 	var err error
-	c.State, err = l.state.Snapshot()
+	c.State, err = t.owner.Snapshot()
 	return c, err
 }
 
-// restore replaces the ledger with a checkpoint's.
-func (l *ledger) restore(c *Checkpoint) error {
-	clear(l.seqs)
-	clear(l.marks)
+// restore replaces the state with a checkpoint's.
+func (t *topicState) restore(c *Checkpoint) error {
+	clear(t.seqs)
+	clear(t.marks)
 	for key, seq := range c.Seqs {
-		l.seqs[key] = &seq
+		t.seqs[key] = &seq
 	}
-	l.merge(c.Marks)
+	t.mergeMarks(c.Marks)
 	if len(c.State) == 0 {
-		return l.state.Restore(nil)
+		return t.owner.Restore(nil)
 	}
-	return l.state.Restore(c.State)
+	return t.owner.Restore(c.State)
+}
+
+// checkpointLoop saves a checkpoint now and then, until the session ends. A checkpoint
+// that cannot be saved only costs time at the next start, so publishing goes on.
+func (s *Session) checkpointLoop() {
+	for wait := s.cfg.CheckpointEvery; retry.Sleep(s.ctx, wait) == nil; {
+		began := time.Now()
+		if err := s.checkpoint(s.ctx); err != nil && s.ctx.Err() == nil {
+			s.cfg.Log.Warn("cannot save the checkpoint", "error", err)
+		}
+		// A large state is saved less often, so that saving takes a tenth of the time at most.
+		wait = min(max(s.cfg.CheckpointEvery, 10*time.Since(began)), s.cfg.CheckpointEvery+time.Minute)
+	}
+}
+
+// checkpoint saves the state as it is now, once the topic has caught up with it.
+func (s *Session) checkpoint(ctx context.Context) (err error) {
+	s.saving.Lock()
+	defer s.saving.Unlock()
+	s.mu.Lock()
+	last := s.flushBatches()
+	unsaved := s.unsaved
+	var c *Checkpoint
+	if unsaved {
+		c, err = s.state.snapshot()
+	}
+	s.unsaved = false
+	s.mu.Unlock()
+	defer func() {
+		s.mu.Lock()
+		s.unsaved = s.unsaved || err != nil
+		s.mu.Unlock()
+	}()
+
+	err = errors.Join(err, s.await(ctx, last))
+	if err != nil || !unsaved {
+		return err
+	}
+	c.ProducerID = s.producer.ID
+	for _, r := range last {
+		c.Places = append(c.Places, r.place)
+	}
+	data, err := c.marshal(s.cfg.Key)
+	if err != nil {
+		return err
+	}
+	return s.cfg.Store.Save(ctx, s.cfg.Stream, data)
 }

@@ -36,7 +36,7 @@ func TestAReleasedCheckpointIsRead(t *testing.T) {
 	if diff := cmp.Diff(golden, got); err != nil || diff != "" {
 		t.Fatal(err, diff)
 	}
-	if _, err := ParseCheckpoint(released(t), seal.NewKeys(make(ed25519.PublicKey, 32))); !errors.Is(err, ErrUnknownKey) {
+	if _, err := ParseCheckpoint(released(t), seal.NewKeys(make(ed25519.PublicKey, 32))); !errors.Is(err, errUnknownKey) {
 		t.Errorf("with another key: %v", err)
 	}
 }
@@ -54,7 +54,7 @@ func TestEveryCutAndEveryChangedByteOfACheckpointIsNoticed(t *testing.T) {
 	}
 }
 
-// The checksum is mended, so that the fuzzer reaches what lies behind it.
+// The checksum is made to fit, so that the fuzzer reaches what lies behind it.
 func FuzzCheckpoint(f *testing.F) {
 	_, block, _ := bytes.Cut(released(f), []byte("\n"))
 	f.Add("", block)

@@ -207,7 +207,7 @@ func TestKeysGoWhereJavaPutsThemAndStayThereWhenPartitionsAreAdded(t *testing.T)
 		}
 		return nil
 	})
-	r.shelf.data = nil
+	r.store.data = nil
 	r.publish(2)
 	r.holds(1, 2)
 	java := kgo.StickyKeyPartitioner(nil).ForTopic(r.topic)
@@ -263,7 +263,7 @@ func TestForeignRecordsAreSkippedAndReportedOnce(t *testing.T) {
 	s, err = w.Open(t.Context(), state)
 	r.must(err)
 	r.must(errors.Join(r.fill(s, state, 4), s.Close(t.Context())))
-	r.shelf.data = nil
+	r.store.data = nil
 	r.publish(5)
 	r.holds(1, 5)
 	if got := r.notices(); !slices.Equal(got, []string{"foreign_record"}) {

@@ -179,7 +179,7 @@ func TestOnlyFreeTextIsRepaired(t *testing.T) {
 	const garbled = "a\xffb"
 	eachPlace(garbled, func(p textPlace, e *schemas.Event, now func() string) {
 		class := textFields[p.field].journal
-		mend(e)
+		sanitizeUTF8(e)
 		if want := map[string]string{free: "a\uFFFDb", exact: garbled}[class]; now() != want {
 			t.Errorf("%s is %s, and became %q", p.path, class, now())
 		}
@@ -191,7 +191,7 @@ func TestOnlyFreeTextIsTruncated(t *testing.T) {
 	long := strings.Repeat("x", 2*limit)
 	eachPlace(long, func(p textPlace, e *schemas.Event, now func() string) {
 		class := textFields[p.field].journal
-		value, err := fit(schemas.NewEncoder(), e, limit)
+		value, err := encodeWithin(schemas.NewEncoder(), e, limit)
 		fits, got := err == nil && len(value) <= limit && e.Truncated, now()
 		var ok bool
 		switch {

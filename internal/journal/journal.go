@@ -2,7 +2,7 @@
 // recovers. It puts each event in its topic once, in order per key.
 //
 // A Writer opens one Session after another. A Session folds each event into its
-// owner's state as it is queued, before Kafka has it. So a Session cannot mend a
+// owner's state as it is queued, before Kafka has it. So a Session cannot repair a
 // failure: it ends, and the next one rebuilds the state from what the topic
 // really holds. Start-up and every doubt share that one path. docs/delivery.md
 // has the argument.

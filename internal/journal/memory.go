@@ -17,15 +17,15 @@ type Memory struct {
 	ctx  context.Context
 	fail context.CancelCauseFunc
 
-	mu     sync.Mutex
-	ledger *ledger
+	mu    sync.Mutex
+	state *topicState
 }
 
 // NewMemory takes the Feed, Stream and Generation from cfg.
 func NewMemory(cfg Config, state State, emit func(*schemas.Event) error, flush func() error) *Memory {
-	m := &Memory{emit: emit, flush: flush, ledger: newLedger(cfg.Feed, cfg.Stream, state)}
+	m := &Memory{emit: emit, flush: flush, state: newTopicState(cfg.Feed, cfg.Stream, state)}
 	m.ctx, m.fail = context.WithCancelCause(context.Background())
-	m.ledger.merge(m.ledger.revise(markGeneration, cfg.Generation))
+	m.state.mergeMarks(m.state.nextRevision(markGeneration, cfg.Generation))
 	return m
 }
 
@@ -33,12 +33,12 @@ func NewMemory(cfg Config, state State, emit func(*schemas.Event) error, flush f
 func (m *Memory) Append(_ context.Context, e *schemas.Event) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.ledger.stamp(e, time.Now())
-	m.ledger.fold(e)
-	return m.check(m.emit(e))
+	m.state.prepare(e, time.Now())
+	m.state.fold(e)
+	return m.failOn(m.emit(e))
 }
 
-func (m *Memory) check(err error) error {
+func (m *Memory) failOn(err error) error {
 	if err != nil {
 		m.fail(err)
 	}
@@ -46,19 +46,19 @@ func (m *Memory) check(err error) error {
 }
 
 // Flush calls the flush function.
-func (m *Memory) Flush(context.Context) error { return m.check(m.flush()) }
+func (m *Memory) Flush(context.Context) error { return m.failOn(m.flush()) }
 
 // Mark returns a fact that SetMark stored, or "".
 func (m *Memory) Mark(name string) string {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.ledger.mark(name)
+	return m.state.mark(name)
 }
 
 // SetMark stores a fact, and appends the notice if there is one.
 func (m *Memory) SetMark(ctx context.Context, name, value string, notice *schemas.Event) error {
 	m.mu.Lock()
-	m.ledger.merge(m.ledger.revise(name, value))
+	m.state.mergeMarks(m.state.nextRevision(name, value))
 	m.mu.Unlock()
 	if notice == nil {
 		return nil

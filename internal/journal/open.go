@@ -19,7 +19,7 @@ import (
 // Writer has lost the topic for good.
 func (w *Writer) Open(ctx context.Context, state State) (*Session, error) {
 	s, err := w.open(ctx, state, false)
-	return s, final(err)
+	return s, refuseIfFenced(err)
 }
 
 // Inspect returns what would make Open refuse, and writes nothing. It leaves
@@ -29,22 +29,22 @@ func (w *Writer) Inspect(ctx context.Context, state State) ([]Obstacle, error) {
 	if err != nil {
 		return nil, err
 	}
-	s, err := w.survey(ctx, topic, state)
+	s, err := w.readTopic(ctx, topic, state)
 	if err != nil {
 		return nil, err
 	}
-	return s.obstacles(), s.refuse(true)
+	return s.obstacles(), s.checkWritable(true)
 }
 
 // Reset is Open past any obstacles. It keeps all that can still be known, begins
 // a new generation, and publishes a notice that says why.
 func (w *Writer) Reset(ctx context.Context, state State) (*Session, error) {
 	s, err := w.open(ctx, state, true)
-	return s, final(err)
+	return s, refuseIfFenced(err)
 }
 
-// final makes a refusal of being fenced, since no retry may follow it.
-func final(err error) error {
+// refuseIfFenced makes a refusal of being fenced, since no retry may follow it.
+func refuseIfFenced(err error) error {
 	if errors.Is(err, kafka.ErrFenced) && !refusal.Is(err) {
 		return refusal.State(err, "this one stops, so that nothing is published twice")
 	}
@@ -69,11 +69,11 @@ func (w *Writer) open(ctx context.Context, state State, resetting bool) (*Sessio
 	}
 	// Read before taking an epoch, so that a process that must refuse does not
 	// first fence one that works.
-	sv, err := w.survey(ctx, topic, state)
+	rec, err := w.readTopic(ctx, topic, state)
 	if err != nil {
 		return nil, err
 	}
-	if err := sv.refuse(resetting); err != nil {
+	if err := rec.checkWritable(resetting); err != nil {
 		return nil, err
 	}
 	producer, err := w.cfg.Kafka.InitProducer(ctx, w.cfg.TransactionalID, w.held)
@@ -81,77 +81,23 @@ func (w *Writer) open(ctx context.Context, state State, resetting bool) (*Sessio
 		return nil, err
 	}
 	w.held = producer
-	appenders := make([]*kafka.Appender, len(sv.trails))
-	err = sv.eachTrail(ctx, func(ctx context.Context, t *trail) (err error) {
-		appenders[t.Index], err = sv.fence(ctx, t, newEncoder())
+	appenders := make([]*kafka.Appender, len(rec.partitions))
+	err = rec.eachPartition(ctx, func(ctx context.Context, p *partitionProgress) (err error) {
+		appenders[p.Index], err = rec.fence(ctx, p, newEncoder())
 		return err
 	})
 	if err != nil {
 		return nil, err
 	}
-	if err := sv.refuse(resetting); err != nil {
+	if err := rec.checkWritable(resetting); err != nil {
 		return nil, err
 	}
-	s := w.newSession(ctx, sv, appenders, newEncoder())
-	if err := s.begin(ctx, sv, resetting); err != nil {
+	s := w.newSession(ctx, rec, appenders, newEncoder())
+	if err := s.begin(ctx, rec, resetting); err != nil {
 		s.stop(err)
 		return nil, err
 	}
 	return s, nil
-}
-
-// fence shuts every earlier writer out of a partition, and folds whatever they
-// wrote until then.
-func (s *survey) fence(ctx context.Context, t *trail, enc *schemas.Encoder) (*kafka.Appender, error) {
-	// A new epoch fences only its own producer id, and the id changes when the
-	// transactional id expires or its epochs run out.
-	for id, unfenced := range t.writers {
-		if unfenced && id != s.held.ID {
-			if _, _, err := s.opening(ctx, t, enc, kafka.Producer{ID: id, Epoch: kafka.LastEpoch}); err != nil {
-				return nil, err
-			}
-			t.writers[id] = false
-		}
-	}
-	appender, offset, err := s.opening(ctx, t, enc, s.held)
-	if err != nil {
-		return nil, err
-	}
-	if offset < t.next {
-		return nil, fmt.Errorf("%s went back to offset %d while it was being opened", t.Partition, offset)
-	}
-	if err := s.read(ctx, t, offset+1); err != nil {
-		return nil, err
-	}
-	for id, unfenced := range t.writers {
-		if unfenced && id != s.held.ID {
-			return nil, fmt.Errorf("producer %d wrote to %s while it was being opened", id, t.Partition)
-		}
-	}
-	return appender, nil
-}
-
-// opening writes a producer's first record to a partition. It has no seal,
-// because the head of the chain is known only after it.
-func (s *survey) opening(ctx context.Context, t *trail, enc *schemas.Encoder, p kafka.Producer) (*kafka.Appender, int64, error) {
-	e := &schemas.Event{Kind: schemas.KindHeartbeat, Heartbeat: &schemas.Heartbeat{
-		Opening: true, SourceHealthy: true, ProducerID: p.ID, ProducerEpoch: int64(p.Epoch),
-	}}
-	s.mu.Lock()
-	s.ledger.stamp(e, s.now())
-	s.mu.Unlock()
-	if e.Generation == "" {
-		e.Generation = s.generation
-	}
-	value, err := enc.Encode(e)
-	if err != nil {
-		return nil, 0, err
-	}
-	appender := s.cfg.Kafka.Appender(t.Partition, p)
-	offset, err := appender.Append(ctx, []kafka.Record{{
-		Time: e.PublishedAt, Key: []byte(e.EventKey), Value: value, Headers: s.heartbeatHeaders(seal.Opening, s.topic),
-	}})
-	return appender, offset, err
 }
 
 // heartbeatHeaders include the schema where no registry has it and there is room.
@@ -165,38 +111,38 @@ func (w *Writer) heartbeatHeaders(kind string, topic kafka.Topic) []kafka.Header
 
 // begin seals the feed's marks into every partition, reports what recovery
 // found, and saves a checkpoint.
-func (s *Session) begin(ctx context.Context, sv *survey, resetting bool) error {
+func (s *Session) begin(ctx context.Context, rec *recovery, resetting bool) error {
 	s.mu.Lock()
-	l := s.ledger
-	if resetting || l.mark(markGeneration) == "" {
-		l.merge(l.revise(markGeneration, s.generation))
+	state := s.state
+	if resetting || state.mark(markGeneration) == "" {
+		state.mergeMarks(state.nextRevision(markGeneration, s.generation))
 	}
-	routed, _ := strconv.Atoi(l.mark(MarkPartitions))
-	if routed < 1 || routed > len(s.lanes) {
-		routed = len(s.lanes)
-		l.merge(l.revise(MarkPartitions, strconv.Itoa(routed)))
+	routed, _ := strconv.Atoi(state.mark(MarkPartitions))
+	if routed < 1 || routed > len(s.writers) {
+		routed = len(s.writers)
+		state.mergeMarks(state.nextRevision(MarkPartitions, strconv.Itoa(routed)))
 	}
 	s.router = kafka.NewRouter(routed)
 	var err error
 	if resetting {
 		// Before the heartbeats that let later recoveries past the damage.
-		err = s.put(ctx, s.notice(schemas.NoticeReset, describeReset(sv.obstacles())), nil)
-		err = errors.Join(err, s.await(ctx, s.cutAll()))
+		err = s.enqueue(ctx, s.notice(schemas.NoticeReset, describeReset(rec.obstacles())), nil)
+		err = errors.Join(err, s.await(ctx, s.flushBatches()))
 	}
-	for _, lane := range s.lanes {
+	for _, p := range s.writers {
 		if err == nil {
-			err = s.heartbeat(ctx, lane, schemas.Heartbeat{AfterReset: resetting})
+			err = s.heartbeat(ctx, p, schemas.Heartbeat{AfterReset: resetting})
 		}
 	}
 	if err == nil {
 		// No event may be routed before every partition says how.
-		err = s.await(ctx, s.cutAll())
+		err = s.await(ctx, s.flushBatches())
 	}
 	s.mu.Unlock()
 
-	for _, t := range sv.trails {
+	for _, p := range rec.partitions {
 		if err == nil {
-			err = s.reportForeign(ctx, t)
+			err = s.reportForeign(ctx, p)
 		}
 	}
 	if err != nil {
@@ -206,8 +152,8 @@ func (s *Session) begin(ctx context.Context, sv *survey, resetting bool) error {
 		return err
 	}
 	s.generation = NewGeneration() // in case the topic and its checkpoint vanish
-	s.wg.Go(s.tend)
-	s.wg.Go(s.keepCheckpoints)
+	s.wg.Go(s.heartbeatLoop)
+	s.wg.Go(s.checkpointLoop)
 	return nil
 }
 
@@ -225,18 +171,18 @@ func (s *Session) notice(noticeType, detail string) *schemas.Event {
 
 // reportForeign publishes one notice for a partition's foreign records that no
 // earlier notice covers.
-func (s *Session) reportForeign(ctx context.Context, t *trail) error {
-	name := markForeign + strconv.Itoa(t.Index)
+func (s *Session) reportForeign(ctx context.Context, p *partitionProgress) error {
+	name := markForeign + strconv.Itoa(p.Index)
 	reported, err := strconv.ParseInt(s.Mark(name), 10, 64)
 	if err != nil {
 		reported = -1
 	}
-	runs := slices.DeleteFunc(t.foreign, func(run [2]int64) bool { return run[1] <= reported })
+	runs := slices.DeleteFunc(p.foreign, func(run [2]int64) bool { return run[1] <= reported })
 	if len(runs) == 0 {
 		return nil
 	}
 	first, last := max(runs[0][0], reported+1), runs[len(runs)-1][1]
-	detail := fmt.Sprintf("Records that the feed did not write were skipped in %s, from offset %d to %d.", t.Partition, first, last)
-	s.cfg.Log.Warn("foreign records were skipped", "partition", t.Index, "first_offset", first, "last_offset", last)
+	detail := fmt.Sprintf("Records that the feed did not write were skipped in %s, from offset %d to %d.", p.Partition, first, last)
+	s.cfg.Log.Warn("foreign records were skipped", "partition", p.Index, "first_offset", first, "last_offset", last)
 	return s.SetMark(ctx, name, strconv.FormatInt(last, 10), s.notice(schemas.NoticeForeignRecord, detail))
 }

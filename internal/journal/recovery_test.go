@@ -17,17 +17,17 @@ func TestAStaleDamagedOrLostCheckpointCostsOnlyTime(t *testing.T) {
 	r := newRig(t, 3)
 	r.cfg.Key = newKey()
 	r.publish(2)
-	stale := r.shelf.data
+	stale := r.store.data
 	r.publish(4)
-	damaged := slices.Clone(r.shelf.data)
+	damaged := slices.Clone(r.store.data)
 	damaged[len(damaged)-3] ^= 1
 	n := int64(4)
 	for _, c := range []struct {
 		name string
 		data []byte
 		read int64 // edits of each key that recovery must read
-	}{{"current", r.shelf.data, 0}, {"stale", stale, 3}, {"damaged", damaged, 6}, {"cut", stale[:90], 7}, {"lost", nil, 8}} {
-		r.shelf.data = c.data
+	}{{"current", r.store.data, 0}, {"stale", stale, 3}, {"damaged", damaged, 6}, {"cut", stale[:90], 7}, {"lost", nil, 8}} {
+		r.store.data = c.data
 		n++
 		if read := r.publish(n); int64(read) != c.read*5 {
 			t.Errorf("with a %s checkpoint, recovery read %d edits, want %d", c.name, read, c.read*5)
@@ -42,7 +42,7 @@ func TestMarksSurviveWithoutACheckpoint(t *testing.T) {
 	r.must(s.SetMark(t.Context(), "scope", "one", nil))
 	r.must(s.SetMark(t.Context(), "scope", "two", &schemas.Event{Kind: schemas.KindNotice, EventKey: "k", Notice: new(schemas.Notice)}))
 	crash(s)
-	r.shelf.data, r.cfg.Generation = nil, "unused"
+	r.store.data, r.cfg.Generation = nil, "unused"
 	s, _ = r.open()
 	if s.Mark("scope") != "two" || s.Mark("generation") != "first" {
 		t.Fatalf("the scope is %q and the generation %q", s.Mark("scope"), s.Mark("generation"))
@@ -53,15 +53,15 @@ func TestSigningCanBeginAndKeysCanChangeWithoutACheckpoint(t *testing.T) {
 	r := newRig(t, 2)
 	r.publish(1)
 	first, second := newKey(), newKey()
-	r.cfg.Key, r.shelf.data = first, nil
+	r.cfg.Key, r.store.data = first, nil
 	r.publish(2)
 
-	r.cfg.Key, r.shelf.data = second, nil
+	r.cfg.Key, r.store.data = second, nil
 	r.refused(seal.KeyID(seal.Public(first)), "--public-key")
 	r.cfg.EarlierKeys = []ed25519.PublicKey{seal.Public(first)}
 	r.publish(3)
 
-	r.cfg.EarlierKeys, r.shelf.data = nil, nil
+	r.cfg.EarlierKeys, r.store.data = nil, nil
 	r.refused(seal.KeyID(seal.Public(first)), "--public-key")
 	r.cfg.Key, r.cfg.EarlierKeys = nil, []ed25519.PublicKey{seal.Public(first), seal.Public(second)}
 	r.refused("--sign-key")
@@ -71,12 +71,12 @@ func TestSigningCanBeginAndKeysCanChangeWithoutACheckpoint(t *testing.T) {
 func TestAnUnsignedCheckpointIsNotBelievedOnceTheTopicIsSigned(t *testing.T) {
 	r := newRig(t, 1)
 	r.publish(2)
-	unsigned := r.shelf.data
+	unsigned := r.store.data
 	r.cfg.Key = newKey()
 	if read := r.publish(3); read != 0 {
 		t.Errorf("as signing began, recovery read %d edits", read)
 	}
-	r.shelf.data = unsigned
+	r.store.data = unsigned
 	if read := r.publish(3); read != 15 {
 		t.Errorf("recovery read %d edits, want all 15", read)
 	}
@@ -102,12 +102,12 @@ func TestATopicMadeAnewIsRefusedUntilReset(t *testing.T) {
 func TestTrimmingIsHarmlessOnlyUpToTheCheckpoint(t *testing.T) {
 	r := newRig(t, 1)
 	r.publish(2)
-	stale := r.shelf.data
+	stale := r.store.data
 	r.publish(3)
 	broker.Trim(t, r.topic, 0, -1)
 	r.publish(4)
 	r.holds(4, 4)
-	for _, r.shelf.data = range [][]byte{nil, stale} {
+	for _, r.store.data = range [][]byte{nil, stale} {
 		r.refused("trimmed", "auditfeed reset")
 	}
 	// What is left shows how far each key has come.
@@ -119,14 +119,14 @@ func TestTrimmingIsHarmlessOnlyUpToTheCheckpoint(t *testing.T) {
 func TestAResetOfAnEmptiedPartitionReusesNoBatchNumber(t *testing.T) {
 	r := newRig(t, 1)
 	lastBatch := func() int64 {
-		c, err := journal.ParseCheckpoint(r.shelf.data, nil)
+		c, err := journal.ParseCheckpoint(r.store.data, nil)
 		r.must(err)
 		return c.Places[0].Head.Number
 	}
 	r.publish(8)
 	before := lastBatch()
 	broker.Trim(t, r.topic, 0, -1)
-	r.shelf.data = nil
+	r.store.data = nil
 	r.reset()
 	if first := lastBatch() - 1; first <= before {
 		t.Fatalf("batch %d follows batch %d", first, before)
@@ -143,7 +143,7 @@ func TestAWriterThatFindsEverythingGoneBeginsANewGeneration(t *testing.T) {
 		generations = append(generations, s.Mark("generation"))
 		crash(s)
 		broker.Delete(t, r.topic)
-		r.shelf.data = nil
+		r.store.data = nil
 	}
 	if generations[0] == generations[1] {
 		t.Fatalf("both are %s", generations[0])
@@ -159,10 +159,10 @@ func TestABrokenChainIsRefusedUntilReset(t *testing.T) {
 	r.must(err)
 	// Without the batch of edits 2: an opening, a heartbeat and five edits come before.
 	broker.Produce(t, slices.Delete(records, 7, 12))
-	r.shelf.data = nil
+	r.store.data = nil
 	r.refused("broken", "offset 7", "auditfeed reset")
 	r.reset()
-	r.shelf.data = nil
+	r.store.data = nil
 	if read := r.publish(4); read != 10 {
 		t.Fatalf("after the reset, recovery read %d edits", read)
 	}

@@ -46,19 +46,19 @@ func (c *counts) Restore(snapshot []byte) error {
 	return json.Unmarshal(snapshot, &c.last)
 }
 
-// shelf is a checkpoint store that a test can tamper with.
-type shelf struct {
+// memoryStore is a checkpoint store that a test can tamper with.
+type memoryStore struct {
 	sync.Mutex
 	data []byte
 }
 
-func (s *shelf) Load(context.Context, string) ([]byte, error) {
+func (s *memoryStore) Load(context.Context, string) ([]byte, error) {
 	s.Lock()
 	defer s.Unlock()
 	return s.data, nil
 }
 
-func (s *shelf) Save(_ context.Context, _ string, data []byte) error {
+func (s *memoryStore) Save(_ context.Context, _ string, data []byte) error {
 	s.Lock()
 	defer s.Unlock()
 	s.data = data
@@ -71,17 +71,17 @@ type rig struct {
 	cfg   journal.Config
 	topic string
 	proxy *broker.Proxy
-	shelf *shelf
+	store *memoryStore
 	keys  []string
 }
 
 func newRig(t *testing.T, partitions int) *rig {
 	t.Parallel()
 	name := broker.Feed()
-	r := &rig{T: t, topic: name + ".edits", proxy: broker.NewProxy(t), shelf: new(shelf), keys: strings.Split("a b c d e", " ")}
+	r := &rig{T: t, topic: name + ".edits", proxy: broker.NewProxy(t), store: new(memoryStore), keys: strings.Split("a b c d e", " ")}
 	r.cfg = journal.Config{
 		Kafka: broker.Client(t, r.proxy.Addrs()...), Topic: kafka.Spec{Name: r.topic, Partitions: partitions},
-		Feed: name, Stream: r.topic, TransactionalID: r.topic, Generation: "first", Store: r.shelf, CheckpointEvery: time.Hour,
+		Feed: name, Stream: r.topic, TransactionalID: r.topic, Generation: "first", Store: r.store, CheckpointEvery: time.Hour,
 	}
 	return r
 }

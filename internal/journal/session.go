@@ -17,7 +17,7 @@ type Session struct {
 	*Writer
 	producer kafka.Producer
 	topic    kafka.Topic
-	maxBatch int // the most that a batch's records may weigh
+	maxBatch int // the most bytes that a batch's records may take
 	began    time.Time
 
 	ctx  context.Context // ends at the first failure, which is its cause
@@ -26,29 +26,29 @@ type Session struct {
 
 	saving sync.Mutex // one checkpoint at a time; taken before mu
 
-	mu       sync.Mutex
-	ledger   *ledger
-	encoder  *schemas.Encoder
-	router   kafka.Router
-	lanes    []*lane
-	lastKey  []byte // events come in runs of one key, so its route is kept
-	lastLane *lane
-	health   []schemas.SourceHealth
-	unsaved  bool // the checkpoint is behind
+	mu         sync.Mutex
+	state      *topicState
+	encoder    *schemas.Encoder
+	router     kafka.Router
+	writers    []*partitionWriter
+	lastKey    []byte // events come in runs of one key, so its route is kept
+	lastWriter *partitionWriter
+	health     []schemas.SourceHealth
+	unsaved    bool // the checkpoint is behind
 }
 
 // queueBytes bounds the memory of a session's batches, however many partitions it has.
 const queueBytes = 10 << 20
 
-func (w *Writer) newSession(ctx context.Context, sv *survey, appenders []*kafka.Appender, enc *schemas.Encoder) *Session {
-	s := &Session{Writer: w, producer: w.held, topic: sv.topic, began: w.now(), ledger: sv.ledger, encoder: enc}
-	s.maxBatch = min(sv.topic.MaxBatch(), 64<<20) - kafka.BatchOverhead - len(seal.Header) - seal.MaxSize
+func (w *Writer) newSession(ctx context.Context, rec *recovery, appenders []*kafka.Appender, enc *schemas.Encoder) *Session {
+	s := &Session{Writer: w, producer: w.held, topic: rec.topic, began: w.now(), state: rec.state, encoder: enc}
+	s.maxBatch = min(rec.topic.MaxBatch(), 64<<20) - kafka.BatchOverhead - len(seal.Header) - seal.MaxSize
 	s.ctx, s.fail = context.WithCancelCause(context.WithoutCancel(ctx))
-	batchSize := min(s.maxBatch, max(32<<10, min(512<<10, queueBytes/(batchesPerLane*len(sv.trails)))))
-	for i, t := range sv.trails {
-		l := s.newLane(t, appenders[i], batchSize)
-		s.lanes = append(s.lanes, l)
-		s.wg.Go(l.run)
+	batchSize := min(s.maxBatch, max(32<<10, min(512<<10, queueBytes/(batchesPerPartition*len(rec.partitions)))))
+	for i, progress := range rec.partitions {
+		p := s.newPartitionWriter(progress, appenders[i], batchSize)
+		s.writers = append(s.writers, p)
+		s.wg.Go(p.run)
 	}
 	return s
 }
@@ -57,36 +57,36 @@ func (w *Writer) newSession(ctx context.Context, sv *survey, appenders []*kafka.
 func (s *Session) Append(ctx context.Context, e *schemas.Event) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.put(ctx, e, nil)
+	return s.enqueue(ctx, e, nil)
 }
 
-// put queues e in a lane, or in its key's if that is nil. Unless it returns nil,
-// the ledger has not changed.
-func (s *Session) put(ctx context.Context, e *schemas.Event, l *lane) error {
+// enqueue queues e for a partition, or for its key's if that is nil. After an error,
+// the state is as it was.
+func (s *Session) enqueue(ctx context.Context, e *schemas.Event, p *partitionWriter) error {
 	if s.ctx.Err() != nil {
 		return s.Err()
 	}
-	s.ledger.stamp(e, s.now())
-	if s.lastLane == nil || string(s.lastKey) != e.EventKey {
+	s.state.prepare(e, s.now())
+	if s.lastWriter == nil || string(s.lastKey) != e.EventKey {
 		s.lastKey = append(s.lastKey[:0], e.EventKey...)
-		s.lastLane = s.lanes[s.router.Route(s.lastKey)]
+		s.lastWriter = s.writers[s.router.Route(s.lastKey)]
 	}
-	if l == nil {
-		l = s.lastLane
+	if p == nil {
+		p = s.lastWriter
 	}
 	r := kafka.Record{Time: e.PublishedAt, Key: s.lastKey}
 	if e.Kind == schemas.KindHeartbeat {
 		r.Headers = s.heartbeatHeaders(seal.Sealed, s.topic)
 	}
 	var err error
-	r.Value, err = fit(s.encoder, e, s.maxBatch-weight(&r))
+	r.Value, err = encodeWithin(s.encoder, e, s.maxBatch-recordSize(&r))
 	if err != nil {
 		return err
 	}
-	if err := l.add(ctx, r); err != nil {
+	if err := p.add(ctx, r); err != nil {
 		return err
 	}
-	s.ledger.fold(e)
+	s.state.fold(e)
 	// A heartbeat alone is worth a checkpoint too: retention moves on regardless.
 	s.unsaved = true
 	return nil
@@ -94,24 +94,29 @@ func (s *Session) put(ctx context.Context, e *schemas.Event, l *lane) error {
 
 // Flush returns once all that was appended before it is durable.
 func (s *Session) Flush(ctx context.Context) error {
-	s.mu.Lock()
-	last := s.cutAll()
-	s.mu.Unlock()
-	return s.await(ctx, last)
+	_, err := s.flush(ctx)
+	return err
 }
 
-// cutAll sends off every open batch, and returns each lane's last receipt.
-func (s *Session) cutAll() []*receipt {
-	last := make([]*receipt, len(s.lanes))
-	for i, l := range s.lanes {
-		l.cut()
-		last[i] = l.last
+func (s *Session) flush(ctx context.Context) (last []*ack, err error) {
+	s.mu.Lock()
+	last = s.flushBatches()
+	s.mu.Unlock()
+	return last, s.await(ctx, last)
+}
+
+// flushBatches queues every open batch for sending, and returns each partition's last ack.
+func (s *Session) flushBatches() []*ack {
+	last := make([]*ack, len(s.writers))
+	for i, p := range s.writers {
+		p.flushBatch()
+		last[i] = p.last
 	}
 	return last
 }
 
-func (s *Session) await(ctx context.Context, receipts []*receipt) error {
-	for _, r := range receipts {
+func (s *Session) await(ctx context.Context, acks []*ack) error {
+	for _, r := range acks {
 		select {
 		case <-r.stored:
 		case <-s.ctx.Done():
@@ -127,14 +132,14 @@ func (s *Session) await(ctx context.Context, receipts []*receipt) error {
 func (s *Session) Mark(name string) string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.ledger.mark(name)
+	return s.state.mark(name)
 }
 
 // Marks returns all the stored facts.
 func (s *Session) Marks() []schemas.Mark {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.ledger.allMarks()
+	return s.state.allMarks()
 }
 
 // SetMark stores a fact in a notice or, if that is nil, a heartbeat. It holds the
@@ -143,13 +148,14 @@ func (s *Session) Marks() []schemas.Mark {
 func (s *Session) SetMark(ctx context.Context, name, value string, notice *schemas.Event) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	err := s.await(ctx, s.cutAll())
+	err := s.await(ctx, s.flushBatches())
 	if err != nil {
 		return err
 	}
-	if mark := s.ledger.revise(name, value); notice != nil {
+	mark := s.state.nextRevision(name, value)
+	if notice != nil {
 		notice.Notice.Marks = mark
-		err = s.put(ctx, notice, nil)
+		err = s.enqueue(ctx, notice, nil)
 	} else {
 		err = s.heartbeat(ctx, nil, schemas.Heartbeat{Marks: mark})
 	}
@@ -159,9 +165,10 @@ func (s *Session) SetMark(ctx context.Context, name, value string, notice *schem
 	return err
 }
 
-// awaitOrFail ends the session if the caller will not wait for the queued batches.
+// awaitOrFail waits for the queued batches. If the caller gives up first, it ends the
+// session, whose state has a mark that the topic may never get.
 func (s *Session) awaitOrFail(ctx context.Context) error {
-	err := s.await(ctx, s.cutAll())
+	err := s.await(ctx, s.flushBatches())
 	if err != nil {
 		s.fail(err)
 	}
@@ -172,7 +179,7 @@ func (s *Session) awaitOrFail(ctx context.Context) error {
 func (s *Session) Done() <-chan struct{} { return s.ctx.Done() }
 
 // Err says why Done is closed. Unless it is a refusal, the Writer can open again.
-func (s *Session) Err() error { return final(context.Cause(s.ctx)) }
+func (s *Session) Err() error { return refuseIfFenced(context.Cause(s.ctx)) }
 
 var errClosed = errors.New("the journal is closed")
 

@@ -7,7 +7,6 @@ import (
 
 	kafkago "github.com/segmentio/kafka-go"
 	"github.com/segmentio/kafka-go/protocol"
-	"github.com/segmentio/kafka-go/protocol/describegroups"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/auditfeed/auditfeed/internal/refusal"
@@ -42,8 +41,8 @@ func (r Rights) Lack(op Operation) bool {
 
 // Brokers returns how many brokers the cluster has.
 func (c *Client) Brokers(ctx context.Context) (n int, err error) {
-	err = c.do(ctx, "connect to Kafka", func(ctx context.Context) error {
-		reply, err := c.exchange(ctx, exchange{request: noTopics()})
+	err = c.withRetries(ctx, "connect to Kafka", func(ctx context.Context) error {
+		reply, err := c.sendRaw(ctx, rawRequest{request: noTopics()})
 		if err == nil {
 			n = len(reply.(*kmsg.MetadataResponse).Brokers)
 		}
@@ -59,8 +58,8 @@ func noTopics() *kmsg.MetadataRequest {
 // TopicRights works for a topic that does not exist yet, too.
 func (c *Client) TopicRights(ctx context.Context, topic string) (rights Rights, err error) {
 	req := &kmsg.MetadataRequest{Version: 8, Topics: []kmsg.MetadataRequestTopic{{Topic: &topic}}, IncludeTopicAuthorizedOperations: true}
-	err = c.do(ctx, "ask for the rights on topic "+topic, func(ctx context.Context) error {
-		reply, err := c.exchange(ctx, exchange{request: req})
+	err = c.withRetries(ctx, "ask for the rights on topic "+topic, func(ctx context.Context) error {
+		reply, err := c.sendRaw(ctx, rawRequest{request: req})
 		if err != nil {
 			return err
 		}
@@ -86,14 +85,9 @@ func (c *Client) GroupRights(ctx context.Context, group string) (rights Rights, 
 	if may, err := c.mayDescribe(ctx, group, kafkago.CoordinatorKeyTypeConsumer); !may {
 		return 0, err
 	}
-	err = c.do(ctx, "ask for the rights on group "+group, func(ctx context.Context) error {
-		reply, err := c.transport.RoundTrip(ctx, c.api.Addr, &describegroups.Request{Groups: []string{group}, IncludeAuthorizedOperations: true})
-		if err != nil {
-			return err
-		}
-		for _, g := range reply.(*describegroups.Response).Groups {
-			rights, err = Rights(g.AuthorizedOperations), codeError(g.ErrorCode)
-		}
+	err = c.withRetries(ctx, "ask for the rights on group "+group, func(ctx context.Context) error {
+		g, err := c.describeGroup(ctx, group, true)
+		rights = Rights(g.AuthorizedOperations)
 		// Whoever may describe a group has some right, so none means no answer. A
 		// cluster that has never had a group has no coordinator yet either.
 		if err == nil && rights == 0 || errors.Is(err, kafkago.GroupIdNotFound) || errors.Is(err, kafkago.GroupCoordinatorNotAvailable) {
@@ -114,8 +108,8 @@ func (c *Client) TransactionalIDRights(ctx context.Context, id string) (Rights, 
 }
 
 func (c *Client) mayDescribe(ctx context.Context, key string, keyType kafkago.CoordinatorKeyType) (may bool, err error) {
-	err = c.do(ctx, "find the coordinator of "+key, func(ctx context.Context) error {
-		reply, err := c.exchange(ctx, exchange{request: &kmsg.FindCoordinatorRequest{Version: 2, CoordinatorKey: key, CoordinatorType: int8(keyType)}})
+	err = c.withRetries(ctx, "find the coordinator of "+key, func(ctx context.Context) error {
+		reply, err := c.sendRaw(ctx, rawRequest{request: &kmsg.FindCoordinatorRequest{Version: 2, CoordinatorKey: key, CoordinatorType: int8(keyType)}})
 		if err != nil {
 			return err
 		}
@@ -137,13 +131,13 @@ func (c *Client) CouldCreate(ctx context.Context, spec Spec) error {
 		topic.Configs = append(topic.Configs, kmsg.CreateTopicsRequestTopicConfig{Name: name, Value: &value})
 	}
 	req := &kmsg.CreateTopicsRequest{Version: 4, Topics: []kmsg.CreateTopicsRequestTopic{topic}, TimeoutMillis: 10_000, ValidateOnly: true}
-	return c.do(ctx, "create topic "+spec.Name, func(ctx context.Context) error {
+	return c.withRetries(ctx, "create topic "+spec.Name, func(ctx context.Context) error {
 		// kafka-go's own request would wait for the topic to appear.
-		reply, err := c.transport.RoundTrip(ctx, c.api.Addr, toController{&exchange{request: req}})
+		reply, err := c.transport.RoundTrip(ctx, c.api.Addr, toController{&rawRequest{request: req}})
 		if err != nil {
 			return err
 		}
-		for _, t := range reply.(exchanged).Response.(*kmsg.CreateTopicsResponse).Topics {
+		for _, t := range reply.(rawResponse).Response.(*kmsg.CreateTopicsResponse).Topics {
 			err := codeError(t.ErrorCode)
 			if errors.Is(err, kafkago.InvalidPartitionNumber) {
 				return refusal.Setting(err, "lower kafka.partitions")
@@ -156,7 +150,7 @@ func (c *Client) CouldCreate(ctx context.Context, spec Spec) error {
 	})
 }
 
-type toController struct{ *exchange }
+type toController struct{ *rawRequest }
 
 func (toController) Broker(cluster protocol.Cluster) (protocol.Broker, error) {
 	if b, ok := cluster.Brokers[cluster.Controller]; ok {

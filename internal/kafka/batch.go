@@ -56,8 +56,8 @@ const (
 
 	codecMask   = 7
 	controlFlag = 0x20
-	// maxInflated keeps a foreign batch from exhausting memory.
-	maxInflated = 256 << 20
+	// maxDecompressed keeps a foreign batch from exhausting memory.
+	maxDecompressed = 256 << 20
 )
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
@@ -66,7 +66,7 @@ var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 type batchEncoder struct{ plain, wire []byte }
 
 // snappyBlock is where a block of records ends. A small one stays in the processor's
-// cache, and the broker inflates it without a large allocation.
+// cache, and the broker decompresses it without a large allocation.
 const snappyBlock = 60 << 10
 
 // encode returns records as one batch, after the four bytes of size that
@@ -80,16 +80,21 @@ func (e *batchEncoder) encode(records []Record, p Producer, sequence int32) []by
 		FirstTimestamp: first, MaxTimestamp: first,
 		ProducerID: p.ID, ProducerEpoch: p.Epoch, FirstSequence: sequence, NumRecords: int32(len(records)),
 	}
-	wire, plain, plainSize := append(slices.Grow(e.wire[:0], start)[:start], xerialHeader...), e.plain[:0], 0
+	wire := append(slices.Grow(e.wire[:0], start)[:start], xerialHeader...)
+	plain, plainSize := e.plain[:0], 0
 	for i := range records {
 		at := records[i].Time.UnixMilli()
-		plain, batch.MaxTimestamp = appendRecord(plain, &records[i], int32(i), at-first), max(batch.MaxTimestamp, at)
+		plain = appendRecord(plain, &records[i], int32(i), at-first)
+		batch.MaxTimestamp = max(batch.MaxTimestamp, at)
 		if len(plain) >= snappyBlock || i == len(records)-1 {
-			wire, plain, plainSize = appendSnappyBlock(wire, plain), plain[:0], plainSize+len(plain)
+			wire = appendSnappyBlock(wire, plain)
+			plainSize += len(plain)
+			plain = plain[:0]
 		}
 	}
-	if len(wire)-start >= plainSize { // a batch must never outweigh its records
-		wire, batch.Attributes = wire[:start], int16(compress.None)
+	if len(wire)-start >= plainSize { // a batch must never be larger than its records
+		batch.Attributes = int16(compress.None)
+		wire = wire[:start]
 		for i := range records {
 			wire = appendRecord(wire, &records[i], int32(i), records[i].Time.UnixMilli()-first)
 		}
@@ -125,8 +130,8 @@ func appendRecord(b []byte, r *Record, offsetDelta int32, timeDelta int64) []byt
 	return b
 }
 
-// cutBatch splits off the first batch of a fetch, whose last may be incomplete.
-func cutBatch(b []byte) (batch, rest []byte, ok bool) {
+// splitBatch splits off the first batch of a fetch, whose last may be incomplete.
+func splitBatch(b []byte) (batch, rest []byte, ok bool) {
 	if len(b) < sizeEnd {
 		return nil, nil, false
 	}
@@ -151,7 +156,7 @@ func decodeBatch(raw []byte) (records []Record, next int64, err error) {
 	if batch.Attributes&controlFlag != 0 {
 		return nil, next, nil
 	}
-	plain, err := inflate(compress.Compression(batch.Attributes&codecMask), batch.Records)
+	plain, err := decompress(compress.Compression(batch.Attributes&codecMask), batch.Records)
 	if err != nil {
 		return nil, 0, fmt.Errorf("decompress it: %w", err)
 	}
@@ -181,33 +186,34 @@ const (
 	xerialHeader = xerialMagic + "\x00\x00\x00\x01\x00\x00\x00\x01"
 )
 
-var errInflated = fmt.Errorf("it holds more than %d bytes", maxInflated)
+var errDecompressedSize = fmt.Errorf("it holds more than %d bytes", maxDecompressed)
 
-func inflate(codec compress.Compression, b []byte) ([]byte, error) {
+func decompress(codec compress.Compression, b []byte) ([]byte, error) {
 	switch {
 	case codec == compress.None:
 		return b, nil
 	case codec == compress.Snappy:
-		return inflateSnappy(b)
+		return decompressSnappy(b)
 	case codec.Codec() == nil:
 		return nil, fmt.Errorf("unknown codec %d", codec)
 	}
 	r := codec.Codec().NewReader(bytes.NewReader(b))
 	defer r.Close()
-	plain, err := io.ReadAll(io.LimitReader(r, maxInflated+1))
-	if len(plain) > maxInflated {
-		return nil, errInflated
+	plain, err := io.ReadAll(io.LimitReader(r, maxDecompressed+1))
+	if len(plain) > maxDecompressed {
+		return nil, errDecompressedSize
 	}
 	return plain, err
 }
 
-// inflateSnappy takes one bare block, or Java's framing. It adds up the sizes first,
+// decompressSnappy takes one bare block, or Java's framing. It adds up the sizes first,
 // so that the records need one allocation.
-func inflateSnappy(b []byte) ([]byte, error) {
+func decompressSnappy(b []byte) ([]byte, error) {
 	blocks := [][]byte{b}
 	if len(b) >= len(xerialHeader) && string(b[:len(xerialMagic)]) == xerialMagic {
 		in := kbin.Reader{Src: b[len(xerialHeader):]}
-		for blocks = nil; len(in.Src) > 0; {
+		blocks = nil
+		for len(in.Src) > 0 {
 			block := in.Bytes()
 			if len(block) == 0 {
 				return nil, errors.New("a block is cut short")
@@ -219,8 +225,8 @@ func inflateSnappy(b []byte) ([]byte, error) {
 	for _, block := range blocks {
 		n, _ := s2.DecodedLen(block) // Decode reports a fault
 		total += n
-		if total > maxInflated {
-			return nil, errInflated
+		if total > maxDecompressed {
+			return nil, errDecompressedSize
 		}
 	}
 	plain := make([]byte, total)

@@ -44,7 +44,7 @@ type Client struct {
 	transport *kafkago.Transport
 	api       *kafkago.Client
 	reached   atomic.Bool
-	asked     atomic.Uint32 // how often mismatch has run
+	diagnoses atomic.Uint32 // how often diagnoseListener has run, so that it tries each broker in turn
 }
 
 // New checks cfg, and connects to nothing.
@@ -78,13 +78,13 @@ func New(cfg Config) (*Client, error) {
 // Close drops the connections.
 func (c *Client) Close() { c.transport.CloseIdleConnections() }
 
-// do runs one request until it works. op's context has a deadline, because
+// withRetries runs one request until it works. op's context has a deadline, because
 // kafka-go frees a connection only by deadline.
-func (c *Client) do(ctx context.Context, step string, op func(context.Context) error) error {
-	return c.doWithin(ctx, step, c.cfg.RetryFor, requestTimeout, op)
+func (c *Client) withRetries(ctx context.Context, step string, op func(context.Context) error) error {
+	return c.withRetriesFor(ctx, step, c.cfg.RetryFor, requestTimeout, op)
 }
 
-func (c *Client) doWithin(ctx context.Context, step string, retryFor, timeout time.Duration, op func(context.Context) error) error {
+func (c *Client) withRetriesFor(ctx context.Context, step string, retryFor, timeout time.Duration, op func(context.Context) error) error {
 	if !c.reached.Load() {
 		retryFor = c.cfg.ConnectWait
 	}
@@ -106,7 +106,7 @@ func (c *Client) doWithin(ctx context.Context, step string, retryFor, timeout ti
 		}
 		err = classify(err)
 		if err != nil && !refusal.Is(err) && !c.reached.Load() {
-			return cmp.Or(c.mismatch(ctx), err)
+			return cmp.Or(c.diagnoseListener(ctx), err)
 		}
 		return err
 	})

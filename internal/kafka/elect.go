@@ -31,7 +31,7 @@ const (
 )
 
 // keepIncumbent elects the member that was elected last, so that neither a new
-// process nor one that wakes from a pause unseats a working one. A member's data
+// process nor one that wakes from a pause replaces a working one. A member's data
 // is its term: 0, or a number that grows with each election.
 func keepIncumbent(_ context.Context, members []Member) ([]Share, error) {
 	shares := make([]Share, len(members))
@@ -71,22 +71,22 @@ func (c *Client) Lead(ctx context.Context, e Election, work func(context.Context
 
 // How a candidate that does not stand by ends when another is elected.
 var (
-	errPassedOver = errors.New("another was elected before the work began")
-	errUnseated   = errors.New("another was elected during the work")
+	errNotElected = errors.New("another was elected before the work began")
+	errReplaced   = errors.New("another was elected during the work")
 )
 
 // leadOnce gives up only at the second election that it loses. A broker counts a
 // process that died while it waited to join, so the first winner may be dead; to
 // win again, it has to ask again.
 func (c *Client) leadOnce(ctx context.Context, e Election, work func(context.Context) error) error {
-	stand := func() error {
+	runCandidate := func() error {
 		return (&candidate{Election: e, group: c.Group(e.Group, e.Session), work: work}).run(ctx)
 	}
-	err := stand()
-	if errors.Is(err, errPassedOver) {
-		err = stand()
+	err := runCandidate()
+	if errors.Is(err, errNotElected) {
+		err = runCandidate()
 	}
-	if errors.Is(err, errPassedOver) || errors.Is(err, errUnseated) {
+	if errors.Is(err, errNotElected) || errors.Is(err, errReplaced) {
 		return refusal.State(fmt.Errorf("another process is publishing this feed (see group %s)", e.Group), "it was left alone, and publishes all that this run would have")
 	}
 	return err
@@ -112,7 +112,7 @@ func (c *candidate) run(ctx context.Context) error {
 			return err
 		} else if n == 0 {
 			c.term.Store(1)
-			c.start(ctx)
+			c.startWork(ctx)
 		}
 	}
 	// The membership outlives ctx, so that nobody takes over while work winds down.
@@ -121,11 +121,11 @@ func (c *candidate) run(ctx context.Context) error {
 	var lost error
 	go func() {
 		defer close(roles)
-		lost = c.attend(memberCtx, roles)
+		lost = c.joinElections(memberCtx, roles)
 	}()
 	defer func() {
 		quit()
-		for range roles { //nolint:revive // waits for attend
+		for range roles { //nolint:revive // waits for joinElections
 		}
 	}()
 	for announced := false; ; announced = true {
@@ -137,55 +137,55 @@ func (c *candidate) run(ctx context.Context) error {
 			if c.Once && c.stopWork == nil {
 				return context.Cause(ctx)
 			}
-			return c.stop()
+			return c.stopAndWait()
 		case role, ok := <-roles:
 			if !ok {
-				_ = c.stop() // lost is the cause
+				_ = c.stopAndWait() // lost is the cause
 				return lost
 			}
-			if err := c.take(ctx, role, announced); err != nil {
+			if err := c.applyRole(ctx, role, announced); err != nil {
 				return err
 			}
 		}
 	}
 }
 
-// take acts on the outcome of an election.
-func (c *candidate) take(ctx context.Context, role string, announced bool) error {
+// applyRole acts on the outcome of an election.
+func (c *candidate) applyRole(ctx context.Context, role string, announced bool) error {
 	if role == leadAlone && c.fenced != nil {
 		return c.fenced
 	}
 	c.fenced = nil
 	switch leading := c.stopWork != nil; {
 	case role != standBy && !leading:
-		c.start(ctx)
+		c.startWork(ctx)
 	case role == standBy && (leading || !announced):
-		_ = c.stop() // whatever it leaves undone, the new leader does
+		_ = c.stopAndWait() // whatever it leaves undone, the new leader does
 		if c.Once && leading {
-			return errUnseated
+			return errReplaced
 		} else if c.Once {
-			return errPassedOver
+			return errNotElected
 		}
-		c.tell(false)
+		c.reportRole(false)
 	}
 	return nil
 }
 
-func (c *candidate) tell(leading bool) {
+func (c *candidate) reportRole(leading bool) {
 	if c.OnRole != nil {
 		c.OnRole(leading)
 	}
 }
 
-func (c *candidate) start(ctx context.Context) {
-	c.tell(true)
+func (c *candidate) startWork(ctx context.Context) {
+	c.reportRole(true)
 	ctx, c.stopWork = context.WithCancel(ctx)
 	done := make(chan error, 1)
 	c.done = done
 	go func() { done <- c.work(ctx) }()
 }
 
-func (c *candidate) stop() error {
+func (c *candidate) stopAndWait() error {
 	if c.stopWork == nil {
 		return nil
 	}
@@ -195,8 +195,8 @@ func (c *candidate) stop() error {
 	return err
 }
 
-// attend takes part in every election, and sends each outcome.
-func (c *candidate) attend(ctx context.Context, roles chan<- string) error {
+// joinElections takes part in every election, and sends each outcome.
+func (c *candidate) joinElections(ctx context.Context, roles chan<- string) error {
 	for {
 		share, err := c.group.Join(ctx, Member{Data: strconv.AppendInt(nil, c.term.Load(), 10)}, Assignor{Name: "auditfeed-election", Assign: keepIncumbent})
 		if err != nil {

@@ -33,7 +33,7 @@ func (c *Client) Read(ctx context.Context, p Partition, from, to int64, each fun
 		if err != nil {
 			return err
 		}
-		raw, rest, ok := cutBatch(fetched.RecordBatches)
+		raw, rest, ok := splitBatch(fetched.RecordBatches)
 		for ok && from < to {
 			records, next, err := decodeBatch(raw)
 			if err != nil {
@@ -46,7 +46,7 @@ func (c *Client) Read(ctx context.Context, p Partition, from, to int64, each fun
 				records = records[:len(records)-1]
 			}
 			from = max(from, min(next, to))
-			raw, rest, ok = cutBatch(rest)
+			raw, rest, ok = splitBatch(rest)
 			if err := each(records, Progress{Next: from, End: fetched.HighWatermark, More: ok && from < to}); err != nil {
 				return err
 			}
@@ -70,8 +70,8 @@ func (c *Client) fetch(ctx context.Context, p Partition, offset int64) (fetched 
 	req.MaxWaitMillis, req.MinBytes, req.MaxBytes = int32(fetchWait.Milliseconds()), 1, fetchBytes
 	req.Topics = []kmsg.FetchRequestTopic{{Topic: p.Topic, Partitions: []kmsg.FetchRequestTopicPartition{part}}}
 
-	err = c.do(ctx, fmt.Sprintf("read %s at offset %d", p, offset), func(ctx context.Context) error {
-		reply, err := c.exchange(ctx, exchange{request: req, topic: p.Topic, partition: p.Index})
+	err = c.withRetries(ctx, fmt.Sprintf("read %s at offset %d", p, offset), func(ctx context.Context) error {
+		reply, err := c.sendRaw(ctx, rawRequest{request: req, topic: p.Topic, partition: p.Index})
 		if err != nil {
 			return err
 		}

@@ -66,7 +66,7 @@ type Assignor struct {
 // Join waits for the group's next generation, and returns this member's share.
 func (g *Group) Join(ctx context.Context, self Member, a Assignor) (share Share, err error) {
 	c := g.client
-	err = c.doWithin(ctx, "join group "+g.id, c.cfg.RetryFor, rebalanceWait+g.session+requestTimeout, func(ctx context.Context) (err error) {
+	err = c.withRetriesFor(ctx, "join group "+g.id, c.cfg.RetryFor, rebalanceWait+g.session+requestTimeout, func(ctx context.Context) (err error) {
 		for {
 			share, err = g.joinOnce(ctx, self, a)
 			if errors.Is(err, kafkago.UnknownMemberId) {
@@ -149,13 +149,13 @@ func (g *Group) Stay(ctx context.Context) error {
 			return err
 		}
 		// A short timeout, or one dead coordinator would use up the session.
-		err := g.client.doWithin(ctx, "stay in group "+g.id, g.client.cfg.RetryFor, g.session/2, func(ctx context.Context) error {
+		err := g.client.withRetriesFor(ctx, "stay in group "+g.id, g.client.cfg.RetryFor, g.session/2, func(ctx context.Context) error {
 			beat := &kmsg.HeartbeatRequest{Version: 2, Group: g.id, MemberID: g.member, Generation: int32(g.generation)}
-			reply, err := g.client.exchange(ctx, exchange{request: beat, group: g.id})
+			reply, err := g.client.sendRaw(ctx, rawRequest{request: beat, group: g.id})
 			if err != nil {
 				return err
 			}
-			return ended(codeError(reply.(*kmsg.HeartbeatResponse).ErrorCode))
+			return stopIfRebalancing(codeError(reply.(*kmsg.HeartbeatResponse).ErrorCode))
 		})
 		if err != nil {
 			return err
@@ -163,7 +163,7 @@ func (g *Group) Stay(ctx context.Context) error {
 	}
 }
 
-func ended(err error) error {
+func stopIfRebalancing(err error) error {
 	if isRebalance(err) {
 		return finalError{ErrRebalance}
 	}
@@ -184,14 +184,9 @@ func (g *Group) Leave(ctx context.Context) {
 
 // Size returns how many members the group has, without joining it.
 func (g *Group) Size(ctx context.Context) (n int, err error) {
-	err = g.client.do(ctx, "describe group "+g.id, func(ctx context.Context) error {
-		reply, err := g.client.transport.RoundTrip(ctx, g.client.api.Addr, &describegroups.Request{Groups: []string{g.id}})
-		if err != nil {
-			return err
-		}
-		for _, group := range reply.(*describegroups.Response).Groups {
-			n, err = len(group.Members), codeError(group.ErrorCode)
-		}
+	err = g.client.withRetries(ctx, "describe group "+g.id, func(ctx context.Context) error {
+		group, err := g.client.describeGroup(ctx, g.id, false)
+		n = len(group.Members)
 		if errors.Is(err, kafkago.GroupIdNotFound) {
 			return nil
 		}
@@ -200,19 +195,30 @@ func (g *Group) Size(ctx context.Context) (n int, err error) {
 	return n, err
 }
 
-// Commit is a group's place in a partition.
+func (c *Client) describeGroup(ctx context.Context, id string, withRights bool) (group describegroups.ResponseGroup, err error) {
+	reply, err := c.transport.RoundTrip(ctx, c.api.Addr, &describegroups.Request{Groups: []string{id}, IncludeAuthorizedOperations: withRights})
+	if err != nil {
+		return group, err
+	}
+	if groups := reply.(*describegroups.Response).Groups; len(groups) > 0 {
+		group = groups[0]
+	}
+	return group, codeError(group.ErrorCode)
+}
+
+// Commit is a group's offset in a partition.
 type Commit struct {
 	Offset   int64
 	Metadata string
 }
 
-// Commit stores the group's places.
+// Commit stores the group's offsets.
 func (g *Group) Commit(ctx context.Context, commits map[Partition]Commit) error {
 	req := &kafkago.OffsetCommitRequest{GroupID: g.id, MemberID: g.member, GenerationID: g.generation, Topics: map[string][]kafkago.OffsetCommit{}}
 	for p, c := range commits {
 		req.Topics[p.Topic] = append(req.Topics[p.Topic], kafkago.OffsetCommit{Partition: p.Index, Offset: c.Offset, Metadata: c.Metadata})
 	}
-	return g.client.do(ctx, "commit for group "+g.id, func(ctx context.Context) error {
+	return g.client.withRetries(ctx, "commit for group "+g.id, func(ctx context.Context) error {
 		r, err := g.client.api.OffsetCommit(ctx, req)
 		if err != nil {
 			return err
@@ -220,7 +226,7 @@ func (g *Group) Commit(ctx context.Context, commits map[Partition]Commit) error 
 		for _, partitions := range r.Topics {
 			for _, p := range partitions {
 				if p.Error != nil {
-					return ended(p.Error)
+					return stopIfRebalancing(p.Error)
 				}
 			}
 		}
@@ -228,7 +234,7 @@ func (g *Group) Commit(ctx context.Context, commits map[Partition]Commit) error 
 	})
 }
 
-// Committed returns the group's places in those of the partitions where it has one.
+// Committed returns the group's offsets in those of the partitions where it has one.
 func (g *Group) Committed(ctx context.Context, partitions []Partition) (map[Partition]Commit, error) {
 	commits := map[Partition]Commit{}
 	if len(partitions) == 0 {
@@ -238,7 +244,7 @@ func (g *Group) Committed(ctx context.Context, partitions []Partition) (map[Part
 	for _, p := range partitions {
 		req.Topics[p.Topic] = append(req.Topics[p.Topic], p.Index)
 	}
-	return commits, g.client.do(ctx, "read the offsets of group "+g.id, func(ctx context.Context) error {
+	return commits, g.client.withRetries(ctx, "read the offsets of group "+g.id, func(ctx context.Context) error {
 		r, err := g.client.api.OffsetFetch(ctx, req)
 		if err != nil {
 			return err

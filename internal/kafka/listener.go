@@ -25,22 +25,22 @@ const listenerWait = 2 * time.Second
 
 var errTLSAlert = errors.New("the listener answers with a TLS alert")
 
-// mismatch returns a refusal if a listener shows that the settings cannot work.
-// Any doubt is nil.
-func (c *Client) mismatch(ctx context.Context) error {
+// diagnoseListener returns a refusal if a listener shows that the settings cannot work.
+// If it cannot tell, it returns nil.
+func (c *Client) diagnoseListener(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, listenerWait)
 	defer cancel()
-	addr := c.cfg.Brokers[int(c.asked.Add(1)-1)%len(c.cfg.Brokers)]
+	addr := c.cfg.Brokers[int(c.diagnoses.Add(1)-1)%len(c.cfg.Brokers)]
 	// Every listener answers this, even before signing in.
 	handshake := &kmsg.SASLHandshakeRequest{Version: 1}
-	reply, err := ask(ctx, addr, c.cfg.TLS, handshake)
+	reply, err := requestDirectly(ctx, addr, c.cfg.TLS, handshake)
 	switch {
 	case isTLSAlert(err):
 		return refusal.Setting(fmt.Errorf("%s refuses the TLS handshake: %w", addr, err), "set kafka.tls.cert_file and key_file to a certificate that the broker trusts")
 	case c.cfg.TLS == nil && errors.Is(err, errTLSAlert):
 		return refusal.Setting(fmt.Errorf("%s speaks TLS", addr), "set kafka.tls to true, or give its ca_file")
 	case c.cfg.TLS != nil && err != nil:
-		if _, err := ask(ctx, addr, nil, handshake); err == nil {
+		if _, err := requestDirectly(ctx, addr, nil, handshake); err == nil {
 			return refusal.Setting(fmt.Errorf("%s does not speak TLS", addr), noTLSFix)
 		}
 	case c.cfg.SASL == nil && err == nil:
@@ -48,7 +48,7 @@ func (c *Client) mismatch(ctx context.Context) error {
 		if !errors.Is(codeError(r.ErrorCode), kafkago.UnsupportedSASLMechanism) {
 			break
 		}
-		if _, err := ask(ctx, addr, c.cfg.TLS, noTopics()); errors.Is(err, io.EOF) {
+		if _, err := requestDirectly(ctx, addr, c.cfg.TLS, noTopics()); errors.Is(err, io.EOF) {
 			return refusal.Setting(fmt.Errorf("%s needs SASL", addr), fmt.Sprintf("set kafka.sasl.mechanism to one of %.100q", strings.Join(r.SupportedMechanisms, ", ")))
 		}
 	}
@@ -63,8 +63,8 @@ func isTLSAlert(err error) bool {
 	return ok && op.Op == "remote error"
 }
 
-// ask sends one request, which has no tagged fields, on a connection of its own.
-func ask(ctx context.Context, addr string, secure *tls.Config, req kmsg.Request) (kmsg.Response, error) {
+// requestDirectly sends one request, which has no tagged fields, on a connection of its own.
+func requestDirectly(ctx context.Context, addr string, secure *tls.Config, req kmsg.Request) (kmsg.Response, error) {
 	dial := new(net.Dialer).DialContext
 	if secure != nil {
 		dial = (&tls.Dialer{Config: secure}).DialContext

@@ -36,7 +36,7 @@ var (
 // takes the id from whoever has it. Given the producer held, it fails with
 // ErrFenced if another has taken the id since.
 func (c *Client) InitProducer(ctx context.Context, transactionalID string, held Producer) (p Producer, err error) {
-	err = c.do(ctx, "take an epoch of "+transactionalID, func(ctx context.Context) error {
+	err = c.withRetries(ctx, "take an epoch of "+transactionalID, func(ctx context.Context) error {
 		r, err := c.api.InitProducerID(ctx, &kafkago.InitProducerIDRequest{
 			TransactionalID: transactionalID, TransactionTimeoutMs: 10_000, // no transaction is ever begun
 			ProducerID: int(held.ID), ProducerEpoch: int(held.Epoch),
@@ -45,13 +45,13 @@ func (c *Client) InitProducer(ctx context.Context, transactionalID string, held 
 			return err
 		}
 		p = Producer{int64(r.Producer.ProducerID), int16(r.Producer.ProducerEpoch)}
-		return outcome(r.Error)
+		return stopIfFinal(r.Error)
 	})
 	return p, err
 }
 
-// outcome picks out the answers that sending the same request again cannot change.
-func outcome(err error) error {
+// stopIfFinal picks out the answers that sending the same request again cannot change.
+func stopIfFinal(err error) error {
 	switch code, _ := errors.AsType[kafkago.Error](err); code {
 	case kafkago.InvalidProducerEpoch, kafkago.ProducerFenced, kafkago.InvalidProducerIDMapping:
 		return finalError{ErrFenced}
@@ -98,7 +98,7 @@ func (a *Appender) Append(ctx context.Context, records []Record) (offset int64, 
 		sequence = -1
 	}
 	batch := a.encoder.encode(records, a.producer, sequence)
-	err = a.client.doWithin(ctx, fmt.Sprint("append to ", a.partition), resendFor, requestTimeout, func(ctx context.Context) error {
+	err = a.client.withRetriesFor(ctx, fmt.Sprint("append to ", a.partition), resendFor, requestTimeout, func(ctx context.Context) error {
 		if a.Guard != nil {
 			if err := a.Guard(); err != nil {
 				return finalError{err}
@@ -113,7 +113,7 @@ func (a *Appender) Append(ctx context.Context, records []Record) (offset int64, 
 			return err
 		}
 		offset = r.BaseOffset
-		return outcome(r.Error)
+		return stopIfFinal(r.Error)
 	})
 	a.sequence = (a.sequence + int32(len(records))) & math.MaxInt32 // it wraps to 0
 	return offset, err

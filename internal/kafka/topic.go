@@ -39,8 +39,8 @@ func (c *Client) Partitions(ctx context.Context, topic string) (int, error) {
 }
 
 func (c *Client) metadata(ctx context.Context, topic string) (t Topic, brokers int, err error) {
-	err = c.do(ctx, "look up topic "+topic, func(ctx context.Context) error {
-		reply, err := c.exchange(ctx, exchange{request: &kmsg.MetadataRequest{Version: 4, Topics: []kmsg.MetadataRequestTopic{{Topic: &topic}}}})
+	err = c.withRetries(ctx, "look up topic "+topic, func(ctx context.Context) error {
+		reply, err := c.sendRaw(ctx, rawRequest{request: &kmsg.MetadataRequest{Version: 4, Topics: []kmsg.MetadataRequestTopic{{Topic: &topic}}}})
 		if err != nil {
 			return err
 		}
@@ -68,7 +68,7 @@ func (c *Client) Describe(ctx context.Context, topic string) (Topic, error) {
 		return t, err
 	}
 	t.Configs = map[string]string{}
-	return t, c.do(ctx, "read the configuration of topic "+topic, func(ctx context.Context) error {
+	return t, c.withRetries(ctx, "read the configuration of topic "+topic, func(ctx context.Context) error {
 		r, err := c.api.DescribeConfigs(ctx, &kafkago.DescribeConfigsRequest{Resources: []kafkago.DescribeConfigRequestResource{
 			{ResourceType: kafkago.ResourceTypeTopic, ResourceName: topic},
 		}})
@@ -119,7 +119,7 @@ func (c *Client) Ensure(ctx context.Context, spec Spec) (Topic, error) {
 		return t, err
 	}
 	// Brokers learn of a new topic one by one.
-	err = c.doWithin(ctx, "find topic "+spec.Name, requestTimeout, 4*requestTimeout, func(ctx context.Context) error {
+	err = c.withRetriesFor(ctx, "find topic "+spec.Name, requestTimeout, 4*requestTimeout, func(ctx context.Context) error {
 		t, err = c.Describe(ctx, spec.Name)
 		if err == nil && t.Partitions == 0 {
 			return kafkago.UnknownTopicOrPartition
@@ -134,7 +134,7 @@ func (c *Client) create(ctx context.Context, spec Spec) error {
 	for name, value := range spec.Configs() {
 		topic.ConfigEntries = append(topic.ConfigEntries, kafkago.ConfigEntry{ConfigName: name, ConfigValue: value})
 	}
-	return c.do(ctx, "create topic "+spec.Name, func(ctx context.Context) error {
+	return c.withRetries(ctx, "create topic "+spec.Name, func(ctx context.Context) error {
 		r, err := c.api.CreateTopics(ctx, &kafkago.CreateTopicsRequest{Topics: []kafkago.TopicConfig{topic}})
 		if err != nil || errors.Is(r.Errors[spec.Name], kafkago.TopicAlreadyExists) {
 			return err
@@ -166,7 +166,7 @@ func (c *Client) OffsetAt(ctx context.Context, p Partition, t time.Time) (int64,
 }
 
 func (c *Client) listOffset(ctx context.Context, p Partition, timestamp int64) (offset int64, err error) {
-	err = c.do(ctx, fmt.Sprint("list the offsets of ", p), func(ctx context.Context) error {
+	err = c.withRetries(ctx, fmt.Sprint("list the offsets of ", p), func(ctx context.Context) error {
 		reply, err := c.transport.RoundTrip(ctx, c.api.Addr, &listoffsets.Request{ReplicaID: -1, Topics: []listoffsets.RequestTopic{{
 			Topic: p.Topic, Partitions: []listoffsets.RequestPartition{{Partition: int32(p.Index), CurrentLeaderEpoch: -1, Timestamp: timestamp}},
 		}}})

@@ -128,25 +128,25 @@ func (c *Chain) Add(records []kafka.Record) (verdicts []Verdict) {
 	for i := range records {
 		r := &records[i]
 		text, sealed := r.Header(Header)
-		beat, _ := r.Header(HeartbeatHeader)
+		heartbeat, _ := r.Header(HeartbeatHeader)
 		switch {
 		case sealed:
-			c.hold(records[from : i+1])
-			verdicts = c.judge(verdicts, text)
-		case string(beat) == Opening:
-			c.hold(records[from:i])
+			c.addPending(records[from : i+1])
+			verdicts = c.checkBatch(verdicts, text)
+		case string(heartbeat) == Opening:
+			c.addPending(records[from:i])
 			verdicts = append(append(verdicts, c.Drain()...), Verdict{Class: Fence, Records: records[i : i+1]})
 		default:
 			continue
 		}
 		from = i + 1
 	}
-	c.hold(records[from:])
+	c.addPending(records[from:])
 	if c.size > maxPending {
 		return append(verdicts, c.Drain()...)
 	}
 	if excess := len(c.pending) - MaxRecords; excess >= MaxRecords {
-		verdicts = append(verdicts, c.foreign(c.take(excess), nil, unsealed))
+		verdicts = append(verdicts, c.foreign(c.takePending(excess), nil, unsealed))
 	}
 	return verdicts
 }
@@ -158,10 +158,10 @@ func (c *Chain) Drain() []Verdict {
 	if len(c.pending) == 0 {
 		return nil
 	}
-	return []Verdict{c.foreign(c.take(len(c.pending)), nil, unsealed)}
+	return []Verdict{c.foreign(c.takePending(len(c.pending)), nil, unsealed)}
 }
 
-func (c *Chain) hold(records []kafka.Record) {
+func (c *Chain) addPending(records []kafka.Record) {
 	if len(c.pending) == 0 {
 		c.pending = records[:len(records):len(records)] // the usual case, without a copy
 	} else {
@@ -170,9 +170,10 @@ func (c *Chain) hold(records []kafka.Record) {
 	c.size += size(records)
 }
 
-func (c *Chain) take(n int) []kafka.Record {
+func (c *Chain) takePending(n int) []kafka.Record {
 	taken := c.pending[:n:n]
-	c.pending, c.size = c.pending[n:], c.size-size(taken)
+	c.pending = c.pending[n:]
+	c.size -= size(taken)
 	return taken
 }
 
@@ -188,23 +189,23 @@ func (c *Chain) foreign(records []kafka.Record, s *Seal, reason string) Verdict 
 	return Verdict{Class: Foreign, Records: records, Seal: s, Reason: reason}
 }
 
-// judge empties pending, whose last record carries the seal text.
-func (c *Chain) judge(verdicts []Verdict, text []byte) []Verdict {
+// checkBatch empties pending, whose last record carries the seal text.
+func (c *Chain) checkBatch(verdicts []Verdict, text []byte) []Verdict {
 	s, err := Parse(text)
 	if err != nil {
-		return append(verdicts, c.foreign(c.take(len(c.pending)), nil, err.Error()))
+		return append(verdicts, c.foreign(c.takePending(len(c.pending)), nil, err.Error()))
 	}
 	if extra := len(c.pending) - s.Count; extra > 0 {
-		verdicts = append(verdicts, c.foreign(c.take(extra), nil, unsealed))
+		verdicts = append(verdicts, c.foreign(c.takePending(extra), nil, unsealed))
 	}
-	records := c.take(len(c.pending))
-	cut := len(records) < s.Count && c.midway && !c.started
-	if reason := c.fault(&s, records, cut); reason != "" {
+	records := c.takePending(len(c.pending))
+	trimmed := len(records) < s.Count && c.midway && !c.started
+	if reason := c.whyForeign(&s, records, trimmed); reason != "" {
 		return append(verdicts, c.foreign(records, &s, reason))
 	}
 	c.started = true
 	v := Verdict{Class: Accepted, Records: records, Seal: &s, After: c.head}
-	if cut {
+	if trimmed {
 		v.Class = Trimmed
 	}
 	if !c.trusts(&s) {
@@ -221,16 +222,16 @@ func (c *Chain) judge(verdicts []Verdict, text []byte) []Verdict {
 	return append(verdicts, v)
 }
 
-// fault says why a batch is foreign whoever signed it, or returns "".
-func (c *Chain) fault(s *Seal, records []kafka.Record, cut bool) string {
+// whyForeign says why a batch is foreign whoever signed it, or returns "".
+func (c *Chain) whyForeign(s *Seal, records []kafka.Record, trimmed bool) string {
 	key, known := c.trust.Keys[s.KeyID]
 	ours := s.Stream == c.stream || c.trust.Mirrored && strings.HasSuffix(c.stream, "."+s.Stream)
 	switch {
 	case !ours || s.Partition != c.partition:
 		return fmt.Sprintf("it was sealed for %s partition %d", s.Stream, s.Partition)
-	case !cut && len(records) < s.Count:
+	case !trimmed && len(records) < s.Count:
 		return fmt.Sprintf("the seal of batch %d covers %d records, and %d are there", s.Number, s.Count, len(records))
-	case !cut && s.sum(records) != s.Sum:
+	case !trimmed && s.sum(records) != s.Sum:
 		return fmt.Sprintf("it does not match the seal of batch %d", s.Number)
 	case known && !ed25519.Verify(key, s.Sum[:], s.Signature):
 		return fmt.Sprintf("the signature of batch %d is false", s.Number)

@@ -53,16 +53,16 @@ func Generate(path string) (ed25519.PublicKey, error) {
 	if err := errors.Join(err1, err2); err != nil {
 		return nil, err
 	}
-	if err := create(path, 0o600, &pem.Block{Type: "PRIVATE KEY", Bytes: privateDER}); err != nil {
+	if err := writeKey(path, 0o600, &pem.Block{Type: "PRIVATE KEY", Bytes: privateDER}); err != nil {
 		return nil, err
 	}
-	if err := create(path+".pub", 0o644, &pem.Block{Type: "PUBLIC KEY", Bytes: publicDER}); err != nil {
+	if err := writeKey(path+".pub", 0o644, &pem.Block{Type: "PUBLIC KEY", Bytes: publicDER}); err != nil {
 		return nil, errors.Join(err, os.Remove(path))
 	}
 	return public, nil
 }
 
-func create(path string, mode fs.FileMode, block *pem.Block) error {
+func writeKey(path string, mode fs.FileMode, block *pem.Block) error {
 	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
 	if err != nil {
 		return refusal.Setting(err, "name a new file in a folder that you can write to")
@@ -72,7 +72,7 @@ func create(path string, mode fs.FileMode, block *pem.Block) error {
 
 // ReadPrivate reads a key that Generate wrote.
 func ReadPrivate(path string) (ed25519.PrivateKey, error) {
-	keys, err := read[ed25519.PrivateKey](path, "private", x509.ParsePKCS8PrivateKey)
+	keys, err := readKeys[ed25519.PrivateKey](path, "private", x509.ParsePKCS8PrivateKey)
 	if err != nil {
 		return nil, err
 	}
@@ -82,7 +82,7 @@ func ReadPrivate(path string) (ed25519.PrivateKey, error) {
 // ReadPublic reads the keys in files, each of which may hold several.
 func ReadPublic(paths ...string) (all []ed25519.PublicKey, err error) {
 	for _, path := range paths {
-		keys, err := read[ed25519.PublicKey](path, "public", x509.ParsePKIXPublicKey)
+		keys, err := readKeys[ed25519.PublicKey](path, "public", x509.ParsePKIXPublicKey)
 		if err != nil {
 			return nil, err
 		}
@@ -91,7 +91,7 @@ func ReadPublic(paths ...string) (all []ed25519.PublicKey, err error) {
 	return all, nil
 }
 
-func read[K any](path, half string, parse func([]byte) (any, error)) (keys []K, err error) {
+func readKeys[K any](path, half string, parse func([]byte) (any, error)) (keys []K, err error) {
 	const fix = `"auditfeed keygen --out FILE" writes the private key to FILE and the public key to FILE.pub`
 	text, err := os.ReadFile(path)
 	if err != nil {

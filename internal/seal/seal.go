@@ -142,9 +142,15 @@ func Parse(text []byte) (Seal, error) {
 	return s, nil
 }
 
-// Ends reports whether r carries the seal that made head.
-func Ends(r *kafka.Record, head Head) bool {
+// Of returns the seal that r carries, if it has one that can be read.
+func Of(r *kafka.Record) (s Seal, ok bool) {
 	text, _ := r.Header(Header)
 	s, err := Parse(text)
-	return err == nil && s.Head() == head
+	return s, err == nil
+}
+
+// Ends reports whether r carries the seal that made head.
+func Ends(r *kafka.Record, head Head) bool {
+	s, ok := Of(r)
+	return ok && s.Head() == head
 }

@@ -46,7 +46,7 @@ func (m *Masker) unmatched(known Known) (indexes []int) {
 		for dsID, codes := range known {
 			names := m.namesOf(dsID)
 			matched = matched || r.coversTable(dsID) && (r.column == "" ||
-				slices.ContainsFunc(codes, func(code string) bool { return r.coversColumn(fold(code), names[fold(code)]) }))
+				slices.ContainsFunc(codes, func(code string) bool { return r.coversColumn(normalize(code), names[normalize(code)]) }))
 		}
 		if !matched {
 			indexes = append(indexes, i)
@@ -56,7 +56,7 @@ func (m *Masker) unmatched(known Known) (indexes []int) {
 }
 
 func (m *Masker) namesOf(dsID string) map[string]string {
-	return cmp.Or(m.tables[dsID], m.others).names
+	return cmp.Or(m.tables[dsID], m.otherTables).names
 }
 
 // Warehouse is where Gather looks for columns.
@@ -71,22 +71,22 @@ type Warehouse interface {
 	Entries(ctx context.Context, spans []source.Span, each func(*source.Entry) error) error
 }
 
-var errEnough = errors.New("every rule is matched")
+var errAllMatched = errors.New("every rule is matched")
 
 // Gather adds a warehouse's columns to known, for Check; call it for each source.
 // An input table's columns are those of its data table in dataSchemas, which
 // default to walSchemas. Without one they are the codes that have display names,
 // and those in its WAL entries. It reads no more once every rule is matched.
 func (m *Masker) Gather(ctx context.Context, known Known, w Warehouse, walSchemas, dataSchemas []string) error {
-	enough := func() bool { return len(m.unmatched(known)) == 0 }
-	if enough() {
+	allMatched := func() bool { return len(m.unmatched(known)) == 0 }
+	if allMatched() {
 		return nil
 	}
 	if len(dataSchemas) == 0 {
 		dataSchemas = walSchemas
 	}
 	hasData, err := known.addDataTables(ctx, w, dataSchemas)
-	if err != nil || enough() {
+	if err != nil || allMatched() {
 		return err
 	}
 	spans, err := wholeWAL(ctx, w, walSchemas)
@@ -107,14 +107,14 @@ func (m *Masker) Gather(ctx context.Context, known Known, w Warehouse, walSchema
 	err = w.Entries(ctx, spans, func(e *source.Entry) error {
 		// Only what a rule asks for is kept: a misread id could be a cell's value.
 		ids := slices.DeleteFunc(columnIDs(e.Edit.Text), func(id string) bool {
-			return !slices.ContainsFunc(unmatched, func(i int) bool { return m.rules[i].column == fold(id) })
+			return !slices.ContainsFunc(unmatched, func(i int) bool { return m.rules[i].column == normalize(id) })
 		})
-		if known.add(e.DSID, ids...) && enough() {
-			return errEnough
+		if known.add(e.DSID, ids...) && allMatched() {
+			return errAllMatched
 		}
 		return nil
 	})
-	if err != nil && !errors.Is(err, errEnough) {
+	if err != nil && !errors.Is(err, errAllMatched) {
 		return fmt.Errorf("look for the masked columns in the WAL: %w", err)
 	}
 	return nil
@@ -125,7 +125,8 @@ func (k Known) add(dsID string, codes ...string) (added bool) {
 	have := k[dsID]
 	for _, code := range codes {
 		if !slices.Contains(have, code) {
-			have, added = append(have, code), true
+			have = append(have, code)
+			added = true
 		}
 	}
 	k[dsID] = have
@@ -146,7 +147,7 @@ func (k Known) addDataTables(ctx context.Context, w Warehouse, schemas []string)
 		dsIDs[dsID] = true
 		k.add(dsID)
 		for _, c := range d.Columns {
-			if !source.IsSystemColumn(fold(c.ColumnName)) { // those are never published as cells
+			if !source.IsSystemColumn(normalize(c.ColumnName)) { // those are never published as cells
 				k.add(dsID, c.ColumnName)
 			}
 		}

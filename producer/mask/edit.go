@@ -7,7 +7,7 @@ import (
 )
 
 func (m *Masker) applyToEdit(e *schemas.Edit, p *policy) {
-	if !m.guards(p) {
+	if !m.dropsRawText(p) {
 		return
 	}
 	e.RawEdit, e.RawMetadata = nil, nil
@@ -21,7 +21,7 @@ func (m *Masker) applyToEdit(e *schemas.Edit, p *policy) {
 		return
 	}
 	// A formula may copy a masked column to a new code, which no rule knows.
-	if p.others < p.strictest && (e.Op == nil || *e.Op != schemas.OpAppendFromQuery) {
+	if p.otherColumns < p.strictest && (e.Op == nil || *e.Op != schemas.OpAppendFromQuery) {
 		e.BulkRows = nil
 	}
 	m.applyToChanges(e.Changes, p)
@@ -60,22 +60,22 @@ func (m *Masker) hideValue(l level, value **string, state *string) {
 // unknown, and in a form that we misread, a masked cell turns up under an id such
 // as "value", or inside what we take for another cell.
 func (p *policy) levelOf(c *schemas.Change) (l level, understood bool) {
-	l, understood = p.columns[fold(c.ColumnID)]
+	l, understood = p.columns[normalize(c.ColumnID)]
 	if !understood {
-		l, understood = p.others, isCode(c.ColumnID)
+		l, understood = p.otherColumns, isCode(c.ColumnID)
 	}
-	if !understood || l < p.strictest && (p.nests(c.OldValue, l) || p.nests(c.NewValue, l)) {
+	if !understood || l < p.strictest && (p.mayHoldStricterColumn(c.OldValue, l) || p.mayHoldStricterColumn(c.NewValue, l)) {
 		l = p.strictest
 	}
 	return l, understood
 }
 
-// nests reports whether value is JSON that may hold a column stricter than l.
-func (p *policy) nests(value *string, l level) bool {
+// mayHoldStricterColumn reports whether value is JSON that may hold a column stricter than l.
+func (p *policy) mayHoldStricterColumn(value *string, l level) bool {
 	if value == nil || !strings.HasPrefix(*value, "{") && !strings.HasPrefix(*value, "[") {
 		return false
 	}
-	text := fold(*value)
+	text := normalize(*value)
 	for column, own := range p.columns {
 		if own > l && strings.Contains(text, column) {
 			return true

@@ -20,14 +20,14 @@ import (
 
 // Masker applies Rules. It is safe for concurrent use.
 type Masker struct {
-	key    *keyed.Key // nil if nothing is masked
-	actors level
-	rules  []rule
-	tables map[string]*policy // those that the configuration names
-	others *policy
-	// unplaced is for an edit of no known table.
-	unplaced *policy
-	digest   string
+	key         *keyed.Key // nil if nothing is masked
+	actors      level
+	rules       []rule
+	tables      map[string]*policy // those that the configuration names
+	otherTables *policy
+	// unknownTable is for an edit of no known table.
+	unknownTable *policy
+	digest       string
 }
 
 // New refuses an unknown action, and masking without a key. Call Check as well.
@@ -56,17 +56,18 @@ func New(given Rules) (*Masker, error) {
 		names[source.DSID(dsID)] = own
 	}
 
-	m.others = newPolicy("", m.rules, values, given.ColumnNames)
-	strictest, general := m.others.strictest, m.others.String()
+	m.otherTables = newPolicy("", m.rules, values, given.ColumnNames)
+	strictest, general := m.otherTables.strictest, m.otherTables.String()
 	description := fmt.Sprintf("actors %d\n%s", m.actors, general)
 	for _, dsID := range slices.Sorted(maps.Keys(names)) {
 		p := newPolicy(dsID, m.rules, values, given.ColumnNames, names[dsID])
-		m.tables[dsID], strictest = p, max(strictest, p.strictest)
+		m.tables[dsID] = p
+		strictest = max(strictest, p.strictest)
 		if own := p.String(); own != general {
 			description += fmt.Sprintf("\n%q %s", dsID, own)
 		}
 	}
-	m.unplaced = &policy{others: strictest, strictest: strictest}
+	m.unknownTable = &policy{otherColumns: strictest, strictest: strictest}
 	if max(strictest, m.actors) == keep {
 		return m, nil
 	}
@@ -98,7 +99,7 @@ func (m *Masker) Apply(e *schemas.Event) {
 		m.applyToEdit(e.Edit, m.policyOf(e))
 	}
 	// Of the rows that notices quote, only a conflict's are sure to be of one table.
-	if n := e.Notice; n != nil && (n.NoticeType != schemas.NoticeConflict || m.guards(m.policyOf(e))) {
+	if n := e.Notice; n != nil && (n.NoticeType != schemas.NoticeConflict || m.dropsRawText(m.policyOf(e))) {
 		n.Detail, _, _ = strings.Cut(n.Detail, "\n")
 	}
 	// A warehouse's errors quote values and users, of tables that we cannot tell.
@@ -109,19 +110,19 @@ func (m *Masker) Apply(e *schemas.Event) {
 
 func (m *Masker) policyOf(e *schemas.Event) *policy {
 	if e.DSID == nil {
-		return m.unplaced
+		return m.unknownTable
 	}
 	// Check refuses a rule that has a title for its table. Unchecked, it still masks.
 	if e.Edit != nil && e.Edit.TableTitle != nil {
 		if p := m.tables[*e.Edit.TableTitle]; p != nil && p.strictest > keep && *e.Edit.TableTitle != *e.DSID {
-			return m.unplaced
+			return m.unknownTable
 		}
 	}
-	return cmp.Or(m.tables[*e.DSID], m.others)
+	return cmp.Or(m.tables[*e.DSID], m.otherTables)
 }
 
-// guards reports whether a table's raw rows may hold something masked.
-func (m *Masker) guards(p *policy) bool { return max(p.strictest, m.actors) > keep }
+// dropsRawText reports whether a table's raw rows may hold something masked.
+func (m *Masker) dropsRawText(p *policy) bool { return max(p.strictest, m.actors) > keep }
 
 func (m *Masker) hide(l level, purpose string, text *string) *string {
 	if l == omit || text == nil {

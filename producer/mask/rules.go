@@ -78,17 +78,17 @@ func compileRule(i int, r Rule) (compiled rule, err error) {
 		}
 		return text
 	}
-	compiled = rule{given: r, table: source.DSID(anyIsEmpty(r.Table)), column: fold(anyIsEmpty(r.Column))}
+	compiled = rule{given: r, table: source.DSID(anyIsEmpty(r.Table)), column: normalize(anyIsEmpty(r.Column))}
 	compiled.level, err = levelOf(fmt.Sprintf("the action of mask rule %d", i+1), r.Action)
 	return compiled, err
 }
 
-// fold is the form in which columns' codes and names are compared.
-func fold(text string) string { return strings.ToUpper(strings.TrimSpace(text)) }
+// normalize is the form in which columns' codes and names are compared.
+func normalize(text string) string { return strings.ToUpper(strings.TrimSpace(text)) }
 
 func (r rule) coversTable(dsID string) bool { return r.table == "" || r.table == dsID }
 
-// coversColumn takes a folded code and its folded name, which may be empty.
+// coversColumn takes a normalized code and name, which may be empty.
 func (r rule) coversColumn(code, name string) bool {
 	return r.column == "" || r.column == code || r.column == name
 }
@@ -97,9 +97,9 @@ func (r rule) specificity() int { return min(len(r.table), 1) + min(len(r.column
 
 // policy is the rules as they bear on one input table.
 type policy struct {
-	names   map[string]string // display names by code, both folded
-	columns map[string]level  // by each code and name that the configuration has
-	others  level
+	names        map[string]string // display names by code, both normalized
+	columns      map[string]level  // by each code and name that the configuration has
+	otherColumns level
 	// strictest is for whatever cannot be tied to a column.
 	strictest level
 }
@@ -108,7 +108,7 @@ func newPolicy(dsID string, rules []rule, values level, nameMaps ...map[string]s
 	p := &policy{names: map[string]string{}, columns: map[string]level{}}
 	for _, names := range nameMaps {
 		for _, code := range slices.Sorted(maps.Keys(names)) {
-			p.names[fold(code)] = fold(names[code])
+			p.names[normalize(code)] = normalize(names[code])
 		}
 	}
 	rules = slices.DeleteFunc(slices.Clone(rules), func(r rule) bool { return !r.coversTable(dsID) })
@@ -121,7 +121,7 @@ func newPolicy(dsID string, rules []rule, values level, nameMaps ...map[string]s
 		}
 		return decided
 	}
-	p.others = decide("")
+	p.otherColumns = decide("")
 	for _, r := range rules {
 		if r.column != "" {
 			p.columns[r.column] = decide(r.column)
@@ -132,7 +132,7 @@ func newPolicy(dsID string, rules []rule, values level, nameMaps ...map[string]s
 		l := decide(code)
 		p.columns[code], p.columns[name] = max(p.columns[code], l), max(p.columns[name], l)
 	}
-	p.strictest = p.others
+	p.strictest = p.otherColumns
 	for _, l := range p.columns {
 		p.strictest = max(p.strictest, l)
 	}
@@ -141,9 +141,9 @@ func newPolicy(dsID string, rules []rule, values level, nameMaps ...map[string]s
 
 // String leaves out the display names that change nothing.
 func (p *policy) String() string {
-	text := fmt.Sprint(p.others)
+	text := fmt.Sprint(p.otherColumns)
 	for _, column := range slices.Sorted(maps.Keys(p.columns)) {
-		if l := p.columns[column]; l != p.others {
+		if l := p.columns[column]; l != p.otherColumns {
 			text += fmt.Sprintf(" %q=%d", column, l)
 		}
 	}

@@ -70,9 +70,9 @@ func eachFreeText(e *schemas.Event, visit func(text, state *string)) {
 	}
 }
 
-// mend makes e's texts valid UTF-8. Avro demands it, and one bad byte would stop
+// sanitizeUTF8 makes e's texts valid UTF-8. Avro demands it, and one bad byte would stop
 // a Java or Python consumer for good.
-func mend(e *schemas.Event) {
+func sanitizeUTF8(e *schemas.Event) {
 	eachFreeText(e, func(text, _ *string) {
 		if !utf8.ValidString(*text) {
 			*text = strings.ToValidUTF8(*text, "\uFFFD")
@@ -80,10 +80,10 @@ func mend(e *schemas.Event) {
 	})
 }
 
-// fit encodes e in at most limit bytes. If need be it gives up, in this order:
+// encodeWithin encodes e in at most limit bytes. If need be it gives up, in this order:
 // the bulk rows, which come all or not at all; the raw edit, which repeats the
 // cells; the ends of the longest texts; and the ends of lists.
-func fit(enc *schemas.Encoder, e *schemas.Event, limit int) ([]byte, error) {
+func encodeWithin(enc *schemas.Encoder, e *schemas.Event, limit int) ([]byte, error) {
 	const shortest = 256 // no text is cut below this
 	value, err := enc.Encode(e)
 	if err != nil || len(value) <= limit {
@@ -95,7 +95,7 @@ func fit(enc *schemas.Encoder, e *schemas.Event, limit int) ([]byte, error) {
 	}
 	if e.Edit != nil && e.Edit.RawEdit != nil && len(e.Edit.Changes) > 0 {
 		raw := *e.Edit.RawEdit
-		e.Edit.RawEdit = new(cut(raw, max(shortest, len(raw)-(len(value)-limit))))
+		e.Edit.RawEdit = new(truncate(raw, max(shortest, len(raw)-(len(value)-limit))))
 	}
 	for {
 		value, err = enc.Encode(e)
@@ -108,7 +108,7 @@ func fit(enc *schemas.Encoder, e *schemas.Event, limit int) ([]byte, error) {
 			keep := max(shortest, longest/2, longest-(len(value)-limit))
 			eachFreeText(e, func(text, state *string) {
 				if len(*text) > keep {
-					*text = cut(*text, keep)
+					*text = truncate(*text, keep)
 					if state != nil {
 						*state = schemas.StateTruncated
 					}
@@ -121,8 +121,8 @@ func fit(enc *schemas.Encoder, e *schemas.Event, limit int) ([]byte, error) {
 	}
 }
 
-// cut returns at most n bytes of s, and no part of a character.
-func cut(s string, n int) string {
+// truncate returns at most n bytes of s, and no part of a character.
+func truncate(s string, n int) string {
 	if len(s) <= n {
 		return s
 	}

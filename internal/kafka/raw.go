@@ -10,14 +10,14 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// An exchange sends one request over kafka-go's connections, but leaves the
+// A rawRequest goes over kafka-go's connections, but leaves the
 // response's bytes alone. Three requests need that. kafka-go answers Metadata
 // from a cache. Its Fetch drops a batch that it cannot parse without saying so,
 // and copies every record several times. Its Heartbeat response has two fields
 // the wrong way round, so it never shows an error.
 //
 // The request's version must be one without tagged fields.
-type exchange struct {
+type rawRequest struct {
 	request kmsg.Request
 	// topic and partition route the request to a leader, if topic is set.
 	topic     string
@@ -28,15 +28,15 @@ type exchange struct {
 
 // kafka-go routes a message by the methods that it has.
 type (
-	toLeader      struct{ *exchange }
-	toCoordinator struct{ *exchange }
+	toLeader      struct{ *rawRequest }
+	toCoordinator struct{ *rawRequest }
 )
 
 func (x toCoordinator) Group() string { return x.group }
 
 const maxResponse = 256 << 20
 
-func (c *Client) exchange(ctx context.Context, x exchange) (kmsg.Response, error) {
+func (c *Client) sendRaw(ctx context.Context, x rawRequest) (kmsg.Response, error) {
 	var message protocol.Message = &x
 	if x.topic != "" {
 		message = toLeader{&x}
@@ -47,15 +47,15 @@ func (c *Client) exchange(ctx context.Context, x exchange) (kmsg.Response, error
 	if err != nil {
 		return nil, err
 	}
-	return reply.(exchanged).Response, nil
+	return reply.(rawResponse).Response, nil
 }
 
-type exchanged struct{ kmsg.Response }
+type rawResponse struct{ kmsg.Response }
 
-func (r exchanged) ApiKey() protocol.ApiKey { return protocol.ApiKey(r.Key()) }         //nolint:revive // kafka-go's name
-func (x *exchange) ApiKey() protocol.ApiKey { return protocol.ApiKey(x.request.Key()) } //nolint:revive // kafka-go's name
+func (r rawResponse) ApiKey() protocol.ApiKey { return protocol.ApiKey(r.Key()) }         //nolint:revive // kafka-go's name
+func (x *rawRequest) ApiKey() protocol.ApiKey { return protocol.ApiKey(x.request.Key()) } //nolint:revive // kafka-go's name
 
-func (x *exchange) Required(map[protocol.ApiKey]int16) bool { return true }
+func (x *rawRequest) Required(map[protocol.ApiKey]int16) bool { return true }
 
 func (x toLeader) Broker(cluster protocol.Cluster) (protocol.Broker, error) {
 	p, known := cluster.Topics[x.topic].Partitions[int32(x.partition)]
@@ -66,7 +66,7 @@ func (x toLeader) Broker(cluster protocol.Cluster) (protocol.Broker, error) {
 	return leader, nil
 }
 
-func (x *exchange) RawExchange(conn io.ReadWriter) (protocol.Message, error) {
+func (x *rawRequest) RawExchange(conn io.ReadWriter) (protocol.Message, error) {
 	formatter := kmsg.NewRequestFormatter(kmsg.FormatterClientID("auditfeed"))
 	if _, err := conn.Write(formatter.AppendRequest(nil, x.request, 0)); err != nil {
 		return nil, err
@@ -84,5 +84,5 @@ func (x *exchange) RawExchange(conn io.ReadWriter) (protocol.Message, error) {
 		return nil, err
 	}
 	response := x.request.ResponseKind()
-	return exchanged{response}, response.ReadFrom(body)
+	return rawResponse{response}, response.ReadFrom(body)
 }
