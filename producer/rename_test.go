@@ -3,6 +3,7 @@ package producer_test
 import (
 	"context"
 	"maps"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -23,6 +24,17 @@ type markedTopic struct {
 	marks map[string]string
 	// names has, by configured name, the name of the Source that was polled.
 	names map[string]string
+	// observed has the source names of the events that the Observer was given.
+	observed []string
+}
+
+func (m *markedTopic) Backlog(_, _, _ string, _ int64)     {}
+func (m *markedTopic) Polled(string, schemas.SourceHealth) {}
+
+func (m *markedTopic) Appended(_ string, e *schemas.Event) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.observed = append(m.observed, *e.SourceName)
 }
 
 func (m *markedTopic) Mark(name string) string {
@@ -76,7 +88,7 @@ func (m *markedTopic) run(t *testing.T, sources string) (err error) {
 		})
 	}
 	synctest.Test(t, func(t *testing.T) {
-		err = producer.Run(t.Context(), producer.Config{Once: true, Topics: []producer.Topic{{
+		err = producer.Run(t.Context(), producer.Config{Once: true, Observer: m, Topics: []producer.Topic{{
 			Name:  "jobs",
 			Start: func() (producer.State, []producer.Input, error) { return noState{}, inputs, nil },
 			Open: func(_ context.Context, state producer.State) (producer.Session, error) {
@@ -129,5 +141,17 @@ func TestTheNameThatASourcePublishesUnder(t *testing.T) {
 				t.Errorf("got %v, %v; want %v", topic.names, err, c.want)
 			}
 		})
+	}
+}
+
+func TestTheObserverKnowsARenamedSourceByItsNewName(t *testing.T) {
+	topic := &markedTopic{marks: map[string]string{}}
+	for _, sources := range []string{"a=1", "b=1"} {
+		if err := topic.run(t, sources); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if !slices.Equal(topic.observed, []string{"a", "b"}) {
+		t.Errorf("got %q", topic.observed)
 	}
 }

@@ -3,6 +3,7 @@ package main_test
 import (
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"testing"
 
@@ -20,6 +21,16 @@ import (
 
 func TestARenamedSourceGoesOnWhereItStopped(t *testing.T) {
 	t.Parallel()
+	t.Run("with its checkpoint", func(t *testing.T) { renameSource(t, false) })
+	t.Run("with its checkpoint lost", func(t *testing.T) { renameSource(t, true) })
+}
+
+func renameSource(t *testing.T, loseCheckpoint bool) {
+	t.Parallel()
+	firstBinary := cli.Binary(t)
+	if testenv.Real() {
+		firstBinary = filepath.Join(testenv.Need(t, "release"), "auditfeed")
+	}
 	wh, staging, feed := editors.New(t, sigma.Options{Tables: 2}), editors.New(t, sigma.Options{}), broker.Feed()
 	exec := func(statement string) {
 		t.Helper()
@@ -45,10 +56,12 @@ func TestARenamedSourceGoesOnWhereItStopped(t *testing.T) {
 	args := func(args ...string) []string { return append(args, flags...) }
 
 	work("first")
-	cli.Run(t, 0, args("run", "--once", "--source", wh.URL)...)
+	cli.RunBinary(t, firstBinary, 0, args("run", "--once", "--source", wh.URL)...)
 	for _, table := range []string{"second", "third"} { // the rename is found, and then remembered
 		work(table)
-		broker.Delete(t, feed+".checkpoints")
+		if loseCheckpoint {
+			broker.Delete(t, feed+".checkpoints")
+		}
 		contains(t, cli.Run(t, 0, args("run", "--once", "--config", config)...).Stderr, "renamed")
 	}
 	edits, ddl, jobs := check.Topic(t, feed+".edits"), check.Topic(t, feed+".ddl"), check.Topic(t, feed+".jobs")
