@@ -1,18 +1,26 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/auditfeed/auditfeed/cmd/internal/app"
+	"github.com/auditfeed/auditfeed/cmd/internal/config"
+	"github.com/auditfeed/auditfeed/cmd/internal/connect"
+	"github.com/auditfeed/auditfeed/cmd/internal/status"
+	"github.com/auditfeed/auditfeed/consumer"
 	"github.com/auditfeed/auditfeed/consumer/alert"
+	"github.com/auditfeed/auditfeed/internal/feed"
+	"github.com/auditfeed/auditfeed/internal/journal"
 	"github.com/auditfeed/auditfeed/internal/refusal"
+	"github.com/auditfeed/auditfeed/schemas"
 )
 
-func alertCommand(a *app.App) *cobra.Command {
-	var o app.Alerting
+func alertCommand(a *app) *cobra.Command {
+	x := alerter{app: a}
 	var printRules bool
 	cmd := &cobra.Command{
 		Use:   "alert",
@@ -26,24 +34,145 @@ off built-in ones by name. --print-rules shows them, in the form that a file tak
   auditfeed alert --brokers localhost:9092 --rules rules.yaml --dry-run --backfill`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			o.Serve = cmd.Flags().Changed("http")
+			x.serveHTTP = cmd.Flags().Changed("http")
 			switch {
 			case printRules:
 				_, err := fmt.Fprint(a.Stdout, alert.Builtin())
 				return err
-			case o.Backfill && !o.DryRun:
+			case x.backfill && !x.dryRun:
 				return refusal.Setting(errors.New("--backfill is only for --dry-run"), `to page for backfilled events, give a rule "backfill: true"`)
-			case o.Once || o.DryRun:
-				return a.Alert(cmd.Context(), o)
+			case x.once || x.dryRun:
+				return x.run(cmd.Context())
 			}
-			return untilStopped(cmd.Context(), a.Alert(cmd.Context(), o))
+			return untilStopped(cmd.Context(), x.run(cmd.Context()))
 		},
 	}
-	cmd.Flags().StringVar(&o.Rules, "rules", "", "a YAML `FILE` of rules, beside the built-in ones")
-	cmd.Flags().BoolVar(&o.Once, "once", false, "catch up, then exit")
-	cmd.Flags().BoolVar(&o.DryRun, "dry-run", false, "print what the rules would have raised over all history, and publish nothing")
-	cmd.Flags().BoolVar(&o.Backfill, "backfill", false, "with --dry-run, show backfilled events to every rule")
-	cmd.Flags().BoolVar(&o.JSON, "json", false, "with --dry-run, print JSON Lines")
+	cmd.Flags().StringVar(&x.rulesFile, "rules", "", "a YAML `FILE` of rules, beside the built-in ones")
+	cmd.Flags().BoolVar(&x.once, "once", false, "catch up, then exit")
+	cmd.Flags().BoolVar(&x.dryRun, "dry-run", false, "print what the rules would have raised over all history, and publish nothing")
+	cmd.Flags().BoolVar(&x.backfill, "backfill", false, "with --dry-run, show backfilled events to every rule")
+	cmd.Flags().BoolVar(&x.asJSON, "json", false, "with --dry-run, print JSON Lines")
 	cmd.Flags().BoolVar(&printRules, "print-rules", false, "print the built-in rules, then exit")
 	return cmd
+}
+
+// alerter is the alert verb and its flags.
+type alerter struct {
+	*app
+	rulesFile                                 string
+	once, dryRun, backfill, asJSON, serveHTTP bool
+}
+
+// run evaluates the rules until ctx ends, or until it has caught up.
+func (x alerter) run(ctx context.Context) error {
+	rules, err := alert.Load(x.rulesFile)
+	if err != nil {
+		return err
+	}
+	once := x.once || x.dryRun
+	opener := x.opener(once)
+	reader, err := opener.Reader()
+	if err != nil {
+		return err
+	}
+	defer reader.Close()
+	cfg := alert.Config{Rules: rules, Reader: reader, Once: once, Backfill: x.backfill, RetryFor: opener.RetryFor, Log: x.Log}
+	if x.dryRun {
+		return x.printAlerts(ctx, cfg)
+	}
+
+	f, err := opener.OpenToWrite()
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	if err := f.CheckAlertsKey(ctx); err != nil {
+		return err
+	}
+	monitor := status.NewAlertMonitor(x.Config.Feed, x.Version)
+	stop, err := serveReader(ctx, x.app, monitor, x.serveHTTP)
+	if err != nil {
+		return err
+	}
+	defer stop()
+	cfg.Reader = monitoredReader{reader, monitor}
+	election := connect.Election{Role: config.Alerter, Once: once, OnRole: monitor.Role}
+	return f.Lead(ctx, election, func(ctx context.Context, writers *connect.Writers) error {
+		cfg.Open = func(ctx context.Context, state *alert.State) (alert.Journal, error) {
+			session, err := writers.Open(ctx, feed.Alerts, state)
+			if err != nil {
+				return nil, err
+			}
+			return monitoredJournal{session, monitor}, nil
+		}
+		report, err := alert.Run(ctx, cfg)
+		if err == nil && cfg.Once {
+			x.Log.Info("caught up", "events", report.Events, "alerts", report.Alerts, "backfill_left_out", report.LeftOut, "rule_failures", report.Failures)
+		}
+		return err
+	})
+}
+
+type monitoredReader struct {
+	alert.Reader
+	monitor *status.AlertMonitor
+}
+
+// Read counts each batch as a sign of life too, since one read of a long history can take hours.
+func (w monitoredReader) Read(ctx context.Context, opts consumer.Options, handle consumer.Handler) error {
+	err := w.Reader.Read(ctx, opts, func(ctx context.Context, b *consumer.Batch) error {
+		w.monitor.Read()
+		return handle(ctx, b)
+	})
+	if err == nil {
+		w.monitor.Read()
+	}
+	return err
+}
+
+type monitoredJournal struct {
+	alert.Journal
+	monitor *status.AlertMonitor
+}
+
+func (w monitoredJournal) Append(ctx context.Context, e *schemas.Event) error {
+	err := w.Journal.Append(ctx, e)
+	if err == nil {
+		w.monitor.Raised()
+	}
+	return err
+}
+
+// printAlerts is the dry run: it runs the rules into stdout.
+func (x alerter) printAlerts(ctx context.Context, cfg alert.Config) error {
+	out := &eventPrinter{out: x.Stdout}
+	emit := out.add
+	if !x.asJSON {
+		emit = x.printAlert
+	}
+	settings := journal.Config{Feed: x.Config.Feed, Stream: x.Config.Feed + "." + feed.Alerts, Generation: "dry-run"}
+	cfg.Open = func(_ context.Context, state *alert.State) (alert.Journal, error) {
+		return journal.NewMemory(settings, state, emit, out.flush), nil
+	}
+	report, err := alert.Run(ctx, cfg)
+	if err != nil {
+		return err
+	}
+	fmt.Fprintf(x.Stderr, "Dry run: nothing was published. Events read: %d. Alerts: %d.\n", report.Events, report.Alerts)
+	if report.LeftOut > 0 {
+		fmt.Fprintf(x.Stderr, "Backfilled events left out: %d. Give --backfill to include them.\n", report.LeftOut)
+	}
+	if report.Failures > 0 {
+		fmt.Fprintf(x.Stderr, "Times that a rule could not judge an event: %d.\n", report.Failures)
+	}
+	return nil
+}
+
+// printAlert's errors are refusals, because a second session would print everything again.
+func (x alerter) printAlert(e *schemas.Event) error {
+	_, err := fmt.Fprintf(x.Stdout, "%s  %-8s  %s  %s\n", e.OccurredAt.Format(time.RFC3339), e.Alert.Severity, e.Alert.RuleName, e.Alert.Summary)
+	if err != nil {
+		return refusal.State(fmt.Errorf("print alerts: %w", err), "")
+	}
+	return nil
 }

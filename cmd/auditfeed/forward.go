@@ -1,16 +1,25 @@
 package main
 
 import (
+	"cmp"
+	"context"
+	"errors"
+	"strings"
+	"time"
+
 	"github.com/spf13/cobra"
 
-	"github.com/auditfeed/auditfeed/cmd/internal/app"
+	"github.com/auditfeed/auditfeed/cmd/internal/deliver"
+	"github.com/auditfeed/auditfeed/cmd/internal/status"
+	"github.com/auditfeed/auditfeed/consumer"
+	"github.com/auditfeed/auditfeed/internal/archive"
+	"github.com/auditfeed/auditfeed/internal/feed"
+	"github.com/auditfeed/auditfeed/internal/kafka"
+	"github.com/auditfeed/auditfeed/internal/refusal"
 )
 
-func forwardCommand(a *app.App) *cobra.Command {
-	var (
-		d app.Delivery
-		f app.Forwarding
-	)
+func forwardCommand(a *app) *cobra.Command {
+	x := &forwarder{delivery: delivery{app: a}}
 	cmd := &cobra.Command{
 		Use:   "forward --to SINK",
 		Short: "Deliver the feed to a sink continuously",
@@ -24,20 +33,112 @@ that the sink rejects goes to the dead-letter topic with the reason, and the res
   auditfeed forward --format archive --to file:/srv/audit`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			f.Serve = cmd.Flags().Changed("http")
-			err := a.Forward(cmd.Context(), d, f)
-			if f.Once {
+			x.serveHTTP = cmd.Flags().Changed("http")
+			err := x.run(cmd.Context())
+			if x.once {
 				return err
 			}
 			return untilStopped(cmd.Context(), err)
 		},
 	}
-	cmd.Flags().StringVar(&d.To, "to", "", sinkUsage)
-	cmd.Flags().StringVar(&d.Format, "format", "", formatUsage()+", archive (default: the one that suits the sink)")
-	cmd.Flags().StringVar(&f.Group, "group", "", "the consumer group's `NAME` (default: one for this sink, format and filters)")
-	cmd.Flags().StringVar(&f.Start, "start", "earliest", "`WHERE` a new group begins: earliest, latest, or a TIME of publishing")
-	cmd.Flags().BoolVar(&f.Once, "once", false, "catch up, then exit")
-	addFilterFlags(cmd, &d)
+	cmd.Flags().StringVar(&x.to, "to", "", sinkUsage)
+	cmd.Flags().StringVar(&x.format, "format", "", formatUsage()+", archive (default: the one that suits the sink)")
+	cmd.Flags().StringVar(&x.group, "group", "", "the consumer group's `NAME` (default: one for this sink, format and filters)")
+	cmd.Flags().StringVar(&x.start, "start", "earliest", "`WHERE` a new group begins: earliest, latest, or a TIME of publishing")
+	cmd.Flags().BoolVar(&x.once, "once", false, "catch up, then exit")
+	x.addFilterFlags(cmd)
 	_ = cmd.MarkFlagRequired("to") // it fails only for a flag that does not exist
 	return cmd
+}
+
+// forwarder is the forward verb and its flags.
+type forwarder struct {
+	delivery
+	group, start    string
+	once, serveHTTP bool
+}
+
+// run delivers as a member of a group, until ctx ends or the group has caught up.
+func (x *forwarder) run(ctx context.Context) error {
+	if x.to == "" {
+		return errNoSink
+	}
+	if deliver.IsRelative(x.From) || deliver.IsRelative(x.Until) {
+		return refusal.Setting(errors.New("a duration in --from or --until would move at each restart, and skip events"), "give a date or a time, or use --start")
+	}
+	opener := x.opener(x.once)
+	// A file that is shared with the readers names the archive that is being written.
+	opener.NoArchive = x.format == archiveFormat
+	r, err := x.route(opener)
+	if err != nil {
+		return err
+	}
+	defer r.Reader.Close()
+	f := deliver.Forwarding{Group: cmp.Or(x.group, deliver.Group(x.Config.Feed, r.SinkName, x.format, r.Filter)), Once: x.once}
+	if f.Start, err = deliver.ParseStart(x.start, time.Now()); err != nil {
+		return err
+	}
+	monitor := status.NewForwardMonitor(x.Config.Feed, x.Version, f.Group)
+	stop, err := serveReader(ctx, x.app, monitor, x.serveHTTP)
+	if err != nil {
+		return err
+	}
+	defer stop()
+	r.Observer = monitor
+	if x.once {
+		meter := x.meter("forward", r)
+		defer meter.Stop()
+		f.Meter = meter
+	}
+	if x.format == archiveFormat {
+		err = x.toArchive(ctx, r, f)
+	} else {
+		err = x.toSink(ctx, r, f)
+	}
+	if err == nil || ctx.Err() != nil {
+		x.Log.Info("forwarded", "sink", r.SinkName, "events", r.Delivered, "dead_letters", r.Rejected)
+	}
+	if errors.Is(err, context.Canceled) {
+		return errors.New("interrupted before the group had caught up")
+	}
+	return err
+}
+
+func (x *forwarder) toSink(ctx context.Context, r *deliver.Route, f deliver.Forwarding) error {
+	topics, err := x.opener(x.once).Open()
+	if err != nil {
+		return err
+	}
+	defer topics.Close()
+	dead := &deliver.DeadLetters{Client: topics.Kafka, Spec: x.Config.TopicSpec(feed.DeadLetters), Now: time.Now}
+	return x.withSink(ctx, r, func() error { return r.Forward(ctx, f, dead) })
+}
+
+func (x *forwarder) toArchive(ctx context.Context, r *deliver.Route, f deliver.Forwarding) error {
+	dir, isFile := strings.CutPrefix(x.to, "file:")
+	switch {
+	case !isFile:
+		return refusal.Setting(errors.New("an archive is a folder"), "give --to file:DIR")
+	case !r.Filter.IsZero():
+		return refusal.Setting(errors.New("an archive holds every record, or its seals could not be checked"), "leave out the filters")
+	}
+	topics, err := x.opener(true).Open()
+	if err != nil {
+		return err
+	}
+	defer topics.Close()
+	w, err := archive.NewWriter(strings.TrimPrefix(dir, "//"), topics.Decoder.Lookup, x.Log)
+	if err != nil {
+		return err
+	}
+	return r.Archive(ctx, f, func(ctx context.Context, b *consumer.Batch) error {
+		records := make([]kafka.Record, len(b.Records))
+		for i, r := range b.Records {
+			records[i] = kafka.Record{Offset: r.Offset, Time: r.Time, Key: r.Key, Value: r.Value}
+			for _, h := range r.Headers {
+				records[i].Headers = append(records[i].Headers, kafka.Header(h))
+			}
+		}
+		return w.Append(ctx, kafka.Partition{Topic: b.Next.Topic, Index: b.Next.Partition}, records)
+	})
 }

@@ -5,11 +5,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/auditfeed/auditfeed/cmd/internal/app"
 	"github.com/auditfeed/auditfeed/internal/seal"
 )
 
-func keygenCommand(a *app.App) *cobra.Command {
+func keygenCommand(a *app) *cobra.Command {
 	var out string
 	cmd := &cobra.Command{
 		Use:   "keygen --out FILE",

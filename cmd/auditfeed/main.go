@@ -1,6 +1,6 @@
 // Command auditfeed publishes the edits to Sigma input tables, schema changes
 // and job runs to Kafka, and reads them back. Each verb has a file of its own,
-// which holds its flags.
+// which holds its flags and its work.
 package main
 
 import (
@@ -18,8 +18,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/auditfeed/auditfeed/cmd/internal/app"
 	"github.com/auditfeed/auditfeed/cmd/internal/config"
+	"github.com/auditfeed/auditfeed/cmd/internal/connect"
 	"github.com/auditfeed/auditfeed/internal/refusal"
 )
 
@@ -34,6 +34,24 @@ const (
 // errViolation is wrapped by a verb whose check found one.
 var errViolation = errors.New("check failed")
 
+// app is what every verb starts from. Config and Log are set once the flags are parsed.
+type app struct {
+	Config         *config.Config
+	Log            *slog.Logger
+	Stdout, Stderr io.Writer
+	Version        string
+}
+
+// opener returns how to open the feed. A verb that is meant to end gives up on a long
+// outage; any other waits it out.
+func (a *app) opener(ends bool) connect.Opener {
+	o := connect.Opener{Config: a.Config, Log: a.Log}
+	if ends {
+		o.RetryFor = a.Config.RetryFor
+	}
+	return o
+}
+
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop)   // a second signal ends the process at once
@@ -42,13 +60,13 @@ func main() {
 }
 
 func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
-	a := &app.App{Stdout: stdout, Stderr: stderr, Version: version()}
+	a := &app{Stdout: stdout, Stderr: stderr, Version: version()}
 	root := newRoot(a)
 	root.SetArgs(args)
 	root.SetOut(stdout)
 	root.SetErr(stderr)
 	cmd, err := root.ExecuteContextC(ctx)
-	if err == nil || readerLeft(err) && cmd.Name() != "verify" && cmd.Name() != "doctor" { // a check that was cut short has not passed
+	if err == nil || stdoutClosed(err) && cmd.Name() != "verify" && cmd.Name() != "doctor" { // a check that was cut short has not passed
 		return exitDone
 	}
 	fmt.Fprintln(stderr, "auditfeed:", err)
@@ -65,13 +83,13 @@ func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	return exitUnfinished
 }
 
-// readerLeft reports whether stdout was closed, as by "| head".
-func readerLeft(err error) bool {
+// stdoutClosed reports whether stdout was closed, as by "| head".
+func stdoutClosed(err error) bool {
 	e, ok := errors.AsType[*fs.PathError](err)
 	return ok && e.Path == os.Stdout.Name() && errors.Is(e, syscall.EPIPE)
 }
 
-func newRoot(a *app.App) *cobra.Command {
+func newRoot(a *app) *cobra.Command {
 	root := &cobra.Command{
 		Use:   "auditfeed",
 		Short: "Publish Sigma input-table edits, schema changes and job runs to Kafka, once and in order",

@@ -1,17 +1,19 @@
 package main
 
 import (
+	"context"
+	"errors"
+	"fmt"
 	"strings"
 
 	"github.com/spf13/cobra"
 
-	"github.com/auditfeed/auditfeed/cmd/internal/app"
-	"github.com/auditfeed/auditfeed/consumer/format"
+	"github.com/auditfeed/auditfeed/cmd/internal/deliver"
 )
 
-func replayCommand(a *app.App) *cobra.Command {
+func replayCommand(a *app) *cobra.Command {
 	var (
-		d       app.Delivery
+		d       = &delivery{app: a}
 		offsets []string
 		resume  string
 	)
@@ -29,34 +31,51 @@ delivers the rest, and exits with 3.
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			defaultGC(200) // little stays on the heap, and the whole feed passes through it
-			return a.Replay(cmd.Context(), d, offsets, resume)
+			return replay(cmd.Context(), d, offsets, resume)
 		},
 	}
-	cmd.Flags().StringVar(&d.To, "to", "-", sinkUsage+", or - for stdout")
-	cmd.Flags().StringVar(&d.Format, "format", "", formatUsage()+" (default: the one that suits the sink)")
+	cmd.Flags().StringVar(&d.to, "to", "-", sinkUsage+", or - for stdout")
+	cmd.Flags().StringVar(&d.format, "format", "", formatUsage()+" (default: the one that suits the sink)")
 	cmd.Flags().StringArrayVar(&offsets, "offsets", nil, "only this `RANGE`, as [STREAM/]PARTITION:FIRST[-[LAST]]; the stream is edits unless named")
 	cmd.Flags().StringVar(&resume, "resume", "", "keep the replay's place in this `FILE`, and go on from it")
-	addFilterFlags(cmd, &d)
+	d.addFilterFlags(cmd)
 	return cmd
 }
 
-const sinkUsage = "the `SINK`: file:, sqlite:, postgres://, kafka://, splunk+https://, elastic+https://, syslog+tcp://, syslog+tls:// or https://"
-
-func formatUsage() string { return "the `FORMAT`: " + strings.Join(format.Names(), ", ") }
-
-const filterHelp = `A filter may be repeated, or hold several values with commas between. An event must
-meet one value of each. In --table, --actor and --op, * and ? are wildcards and case is
-ignored. A TIME is RFC 3339, a date (in UTC), or how long ago, such as 90m, 24h or 7d.`
-
-// addFilterFlags adds the filters that tail, replay and forward share.
-func addFilterFlags(cmd *cobra.Command, d *app.Delivery) {
-	f := cmd.Flags()
-	f.StringVar(&d.From, "from", "", "only what happened at the source at or after this `TIME`")
-	f.StringVar(&d.Until, "until", "", "only what happened at the source before this `TIME`")
-	f.StringArrayVar(&d.Kinds, "kind", nil, "only this `KIND`: edit, ddl, job, notice, alert or heartbeat")
-	f.StringArrayVar(&d.DSIDs, "ds-id", nil, "only the input table with this `ID`")
-	f.StringArrayVar(&d.Tables, "table", nil, "only the table with this title or `NAME`")
-	f.StringArrayVar(&d.Actors, "actor", nil, "only what this `USER` did")
-	f.StringArrayVar(&d.Ops, "op", nil, "only this `OPERATION`, job outcome, notice type or alert rule")
-	f.BoolVar(&d.Heartbeats, "heartbeats", false, "heartbeats too")
+// replay delivers history up to the present end. resume is a file's path, or empty.
+func replay(ctx context.Context, d *delivery, offsets []string, resume string) error {
+	if d.to == "" {
+		return errNoSink
+	}
+	r, err := d.route(d.opener(true))
+	if err != nil {
+		return err
+	}
+	defer r.Reader.Close()
+	p := deliver.Replaying{Topic: func(stream string) string { return d.Config.TopicSpec(stream).Name }}
+	if p.Spans, err = deliver.ParseSpans(offsets); err != nil {
+		return err
+	}
+	if resume != "" {
+		if p.Bookmark, err = deliver.OpenBookmark(resume, deliver.Command(d.Config.Feed, r.SinkName, d.format, r.Filter, p.Spans)); err != nil {
+			return err
+		}
+	}
+	err = d.withSink(ctx, r, func() error {
+		meter := d.meter("replay", r)
+		defer meter.Stop()
+		p.Meter = meter
+		return r.Replay(ctx, p)
+	})
+	switch {
+	case errors.Is(err, context.Canceled) && resume != "":
+		return fmt.Errorf("interrupted after %d events; the same command goes on from there", r.Delivered)
+	case errors.Is(err, context.Canceled):
+		return fmt.Errorf("interrupted after %d events; with --resume FILE, a replay can go on where it stopped", r.Delivered)
+	case err == nil && r.Delivered == 0 && len(offsets) > 0 && resume == "":
+		d.Log.Warn("nothing was delivered: those offsets hold no event that passes the filters", "offsets", strings.Join(offsets, " "))
+	case err == nil && r.SinkName != stdoutSink:
+		d.Log.Info("replayed", "sink", r.SinkName, "events", r.Delivered)
+	}
+	return err
 }

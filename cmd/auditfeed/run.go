@@ -1,13 +1,27 @@
 package main
 
 import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
 	"github.com/spf13/cobra"
 
-	"github.com/auditfeed/auditfeed/cmd/internal/app"
+	"github.com/auditfeed/auditfeed/cmd/internal/config"
+	"github.com/auditfeed/auditfeed/cmd/internal/connect"
+	"github.com/auditfeed/auditfeed/cmd/internal/progress"
+	"github.com/auditfeed/auditfeed/cmd/internal/sources"
+	"github.com/auditfeed/auditfeed/cmd/internal/status"
+	"github.com/auditfeed/auditfeed/internal/journal"
+	"github.com/auditfeed/auditfeed/internal/refusal"
+	"github.com/auditfeed/auditfeed/internal/retry"
+	"github.com/auditfeed/auditfeed/producer"
 )
 
-func runCommand(a *app.App) *cobra.Command {
-	var p app.Publishing
+func runCommand(a *app) *cobra.Command {
+	p := publisher{app: a}
 	cmd := &cobra.Command{
 		Use:   "run",
 		Short: "Publish the sources' changes",
@@ -15,26 +29,117 @@ func runCommand(a *app.App) *cobra.Command {
   auditfeed run --source file:wal.csv --stdout`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if a.Config.HTTP.Addr != "" {
-				served, err := a.Serve(cmd.Context())
-				if err != nil {
-					return err
-				}
-				defer served.Close()
-				p.Watcher = served.Watcher
-				a.Log.Info("serving status, metrics and probes", "url", served.URL)
+			meter := progress.Start("backfill", a.Stderr, a.Log)
+			defer meter.Stop()
+			monitor, url, stop, err := startMonitor(cmd.Context(), a, meter)
+			if err != nil {
+				return err
+			}
+			defer stop()
+			if url != "" {
+				a.Log.Info("serving status, metrics and probes", "url", url)
 			}
 			defaultGC(70) // the heap is mostly buffers, which cost the collector nothing
-			err := a.Publish(cmd.Context(), p)
-			if p.Once {
+			err = p.run(cmd.Context(), monitor)
+			if p.once {
 				return err
 			}
 			return untilStopped(cmd.Context(), err)
 		},
 	}
-	cmd.Flags().BoolVar(&p.Once, "once", false, "catch up, then exit")
-	cmd.Flags().BoolVar(&p.Stdout, "stdout", false, "print JSON Lines from the beginning, with no broker and no checkpoint")
-	cmd.Flags().BoolVar(&p.NoElection, "no-election", false, "take the feed at once from any other publisher, and never stand by")
-	cmd.Flags().StringSliceVar(&p.Moved, "moved", nil, "accept that the source of this `NAME` is now another warehouse")
+	cmd.Flags().BoolVar(&p.once, "once", false, "catch up, then exit")
+	cmd.Flags().BoolVar(&p.toStdout, "stdout", false, "print JSON Lines from the beginning, with no broker and no checkpoint")
+	cmd.Flags().BoolVar(&p.noElection, "no-election", false, "take the feed at once from any other publisher, and never stand by")
+	cmd.Flags().StringSliceVar(&p.moved, "moved", nil, "accept that the source of this `NAME` is now another warehouse")
 	return cmd
+}
+
+// publisher is the run verb and its flags.
+type publisher struct {
+	*app
+	once, toStdout, noElection bool
+	moved                      []string
+}
+
+// run runs the producer until ctx ends, or until it has caught up.
+func (p publisher) run(ctx context.Context, monitor *status.Monitor) error {
+	all, err := sources.Open(p.Config.Sources, p.Log, monitor.Statement)
+	if err != nil {
+		return err
+	}
+	defer all.Close()
+	for _, name := range p.moved {
+		if !slices.ContainsFunc(all, func(s sources.Source) bool { return s.Name == name }) {
+			return refusal.Setting(fmt.Errorf("no source is named %q", name), "give --moved the name in the refusal")
+		}
+	}
+	// Whoever prints a saved file wants the prompt back.
+	once := p.once || p.toStdout && !slices.ContainsFunc(all, func(s sources.Source) bool { return !s.IsExport() })
+	opener := p.opener(once)
+
+	cfg := producer.Config{Once: once, RetryFor: opener.RetryFor, Observer: monitor, Log: p.Log}
+	if cfg.Topics, err = all.Topics(p.Config, p.moved); err != nil {
+		return err
+	}
+	if len(cfg.Topics) == 0 {
+		return refusal.Setting(errors.New("wal, ddl and jobs are all turned off"), "turn one on")
+	}
+	if cfg.Mask, err = all.Masker(ctx, p.Config, retry.Policy{For: cfg.RetryFor, Log: p.Log}); err != nil {
+		return err
+	}
+	if p.toStdout {
+		monitor.Role(true)
+		return p.printEvents(ctx, cfg)
+	}
+
+	f, err := opener.OpenToWrite()
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	// A staging copy is refused before it can stand by, or fence the real publisher.
+	if err := f.CheckIdentities(ctx, cfg.Topics[0].Name, p.identities(ctx, all)); err != nil {
+		return err
+	}
+	before := monitor.Published()
+	election := connect.Election{Role: config.Publisher, Once: once, Skip: p.noElection, OnRole: monitor.Role}
+	err = f.Lead(ctx, election, func(ctx context.Context, writers *connect.Writers) error {
+		for i, t := range cfg.Topics {
+			cfg.Topics[i].Open = func(ctx context.Context, state producer.State) (producer.Session, error) {
+				return writers.Open(ctx, t.Name, state)
+			}
+		}
+		return producer.Run(ctx, cfg)
+	})
+	if err == nil && once {
+		p.Log.Info("caught up", "published", monitor.Published()-before)
+	}
+	return err
+}
+
+// identities asks each source that has not moved which warehouse it is. It passes over
+// one that does not answer soon: the producer checks each again before it publishes.
+func (p publisher) identities(ctx context.Context, all sources.List) map[string]string {
+	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
+	defer cancel()
+	identities := map[string]string{}
+	for _, s := range all {
+		if identity, _ := s.Identity(ctx); identity != "" && !slices.Contains(p.moved, s.Name) {
+			identities[s.Name] = identity
+		}
+	}
+	return identities
+}
+
+// printEvents runs the producer into JSON Lines on stdout.
+func (p publisher) printEvents(ctx context.Context, cfg producer.Config) error {
+	out := &eventPrinter{out: p.Stdout}
+	generation := journal.NewGeneration()
+	for i, t := range cfg.Topics {
+		settings := journal.Config{Feed: p.Config.Feed, Stream: p.Config.Feed + "." + t.Name, Generation: generation}
+		cfg.Topics[i].Open = func(_ context.Context, state producer.State) (producer.Session, error) {
+			return journal.NewMemory(settings, state, out.add, out.flush), nil
+		}
+	}
+	return producer.Run(ctx, cfg)
 }

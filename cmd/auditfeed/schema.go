@@ -5,11 +5,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/auditfeed/auditfeed/cmd/internal/app"
 	"github.com/auditfeed/auditfeed/schemas"
 )
 
-func schemaCommand(a *app.App) *cobra.Command {
+func schemaCommand(a *app) *cobra.Command {
 	return &cobra.Command{
 		Use:   "schema",
 		Short: "Print the Avro schema of an event",

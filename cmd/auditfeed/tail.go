@@ -1,14 +1,19 @@
 package main
 
 import (
+	"context"
+	"errors"
+	"time"
+
 	"github.com/spf13/cobra"
 
-	"github.com/auditfeed/auditfeed/cmd/internal/app"
+	"github.com/auditfeed/auditfeed/cmd/internal/deliver"
+	"github.com/auditfeed/auditfeed/internal/refusal"
 )
 
-func tailCommand(a *app.App) *cobra.Command {
+func tailCommand(a *app) *cobra.Command {
 	var (
-		d      app.Delivery
+		d      = &delivery{app: a}
 		start  string
 		last   int
 		asJSON bool
@@ -26,15 +31,37 @@ group, and moves no consumer's position. NO_COLOR turns its colours off.
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if asJSON {
-				d.Format = "json"
+				d.format = "json"
 			}
-			return untilStopped(cmd.Context(), a.Tail(cmd.Context(), d, start, last))
+			return untilStopped(cmd.Context(), tail(cmd.Context(), d, start, last))
 		},
 	}
-	cmd.Flags().StringVar(&d.Format, "format", "text", formatUsage())
+	cmd.Flags().StringVar(&d.format, "format", "text", formatUsage())
 	cmd.Flags().BoolVar(&asJSON, "json", false, "the same as --format json")
 	cmd.Flags().IntVarP(&last, "last", "n", 10, "without --start or --from, first show the last `N` events")
 	cmd.Flags().StringVar(&start, "start", "", "`WHERE` to begin: earliest, latest, or a TIME of publishing")
-	addFilterFlags(cmd, &d)
+	d.addFilterFlags(cmd)
 	return cmd
+}
+
+// tail follows the feed until ctx ends. Without a start, it first shows the last events.
+func tail(ctx context.Context, d *delivery, start string, last int) error {
+	switch {
+	case last < 0:
+		return refusal.Setting(errors.New("--last is negative"), "give a number of events")
+	case start != "" || d.From != "":
+		last = 0
+	case last == 0:
+		start = "latest"
+	}
+	from, err := deliver.ParseStart(start, time.Now())
+	if err != nil {
+		return err
+	}
+	r, err := d.route(d.opener(false))
+	if err != nil {
+		return err
+	}
+	defer r.Reader.Close()
+	return d.withSink(ctx, r, func() error { return r.Tail(ctx, from, last) })
 }

@@ -1,17 +1,28 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"io"
+	"os"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/auditfeed/auditfeed/cmd/internal/app"
+	"github.com/auditfeed/auditfeed/cmd/internal/deliver"
+	"github.com/auditfeed/auditfeed/cmd/internal/progress"
+	"github.com/auditfeed/auditfeed/cmd/internal/sources"
+	"github.com/auditfeed/auditfeed/consumer/verify"
+	"github.com/auditfeed/auditfeed/internal/durable"
+	"github.com/auditfeed/auditfeed/internal/feed"
+	"github.com/auditfeed/auditfeed/internal/refusal"
+	"github.com/auditfeed/auditfeed/internal/sourcemark"
+	"github.com/auditfeed/auditfeed/source"
 )
 
-func verifyCommand(a *app.App) *cobra.Command {
-	var v app.Verifying
+func verifyCommand(a *app) *cobra.Command {
+	v := &verifier{app: a}
 	var dsID, from, until string
 	cmd := &cobra.Command{
 		Use:   "verify",
@@ -26,14 +37,14 @@ and give it to a later verify to expose a cut tail or a rewritten topic.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			// A source that is merely in the file is not woken, as that costs money.
-			v.AgainstSource = v.AgainstSource || cmd.Flags().Changed("source")
-			if v.Scope, err = app.VerifyScope(dsID, from, until, time.Now()); err != nil {
+			v.againstSource = v.againstSource || cmd.Flags().Changed("source")
+			if v.scope, err = parseScope(dsID, from, until, time.Now()); err != nil {
 				return err
 			}
-			if !v.AgainstSource {
+			if !v.againstSource {
 				defaultGC(400) // little stays on the heap, and the whole feed passes through it
 			}
-			result, err := a.Verify(cmd.Context(), v)
+			result, err := v.run(cmd.Context())
 			if result != nil && !result.OK {
 				return errors.Join(fmt.Errorf("%w: the first violation is %s", errViolation, result.Violations[0]), err)
 			}
@@ -41,14 +52,135 @@ and give it to a later verify to expose a cut tail or a rewritten topic.`,
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringArrayVar(&v.Receipts, "receipt", nil, "check against the receipt in this `FILE`; may be repeated")
-	flags.StringVar(&v.ReceiptOut, "receipt-out", "", "if the feed passes, write its receipt to this `FILE`")
-	flags.BoolVar(&v.NoCheckpoint, "no-checkpoint", false, "do not check against the checkpoint, as for a mirror that lags")
-	flags.BoolVar(&v.AgainstSource, "against-source", false, "compare with the WAL of the sources in the --config file")
-	flags.StringVar(&v.Report, "report", "", "write an auditor's report, in Markdown, to this `FILE`")
+	flags.StringArrayVar(&v.receipts, "receipt", nil, "check against the receipt in this `FILE`; may be repeated")
+	flags.StringVar(&v.receiptOut, "receipt-out", "", "if the feed passes, write its receipt to this `FILE`")
+	flags.BoolVar(&v.noCheckpoint, "no-checkpoint", false, "do not check against the checkpoint, as for a mirror that lags")
+	flags.BoolVar(&v.againstSource, "against-source", false, "compare with the WAL of the sources in the --config file")
+	flags.StringVar(&v.reportFile, "report", "", "write an auditor's report, in Markdown, to this `FILE`")
 	flags.StringVar(&dsID, "ds-id", "", "compare and report only the input table with this `ID`")
 	flags.StringVar(&from, "from", "", "compare and report only edits made at or after this `TIME`")
 	flags.StringVar(&until, "until", "", "compare and report only edits made before this `TIME`")
-	flags.BoolVar(&v.JSON, "json", false, "print the result as JSON")
+	flags.BoolVar(&v.asJSON, "json", false, "print the result as JSON")
 	return cmd
+}
+
+// verifier is the verify verb and its flags.
+type verifier struct {
+	*app
+	receipts                            []string
+	noCheckpoint, againstSource, asJSON bool
+	scope                               verify.Scope
+	receiptOut, reportFile              string
+}
+
+// parseScope reads the values of --ds-id, --from and --until.
+func parseScope(dsID, from, until string, now time.Time) (s verify.Scope, err error) {
+	s.DSID = source.DSID(dsID)
+	if from != "" {
+		s.From, err = deliver.ParseTime("from", from, now)
+	}
+	if err == nil && until != "" {
+		if s.Until, err = deliver.ParseTime("until", until, now); err == nil && !s.From.Before(s.Until) {
+			err = refusal.Setting(errors.New("the period is empty"), "give a --from that is before --until")
+		}
+	}
+	return s, err
+}
+
+// run checks the feed, and prints and writes the results.
+func (v *verifier) run(ctx context.Context) (*verify.Result, error) {
+	opener := v.opener(true)
+	cfg, err := opener.ReaderConfig()
+	if err != nil {
+		return nil, err
+	}
+	opts := verify.Options{Scope: v.scope}
+	for _, path := range v.receipts {
+		r, err := readReceipt(path)
+		if err != nil {
+			return nil, refusal.Setting(fmt.Errorf("read the receipt %s: %w", path, err), "give --receipt a file that --receipt-out or --report wrote")
+		}
+		opts.Receipts = append(opts.Receipts, r)
+	}
+	var known sourcemark.Sources
+	// An archive by itself is always behind the checkpoint.
+	if !v.noCheckpoint && len(cfg.Brokers) > 0 {
+		f, err := opener.Open()
+		if err != nil {
+			return nil, err
+		}
+		defer f.Close()
+		opts.Checkpoints = f.Checkpoints()
+		if v.againstSource {
+			known, _ = f.KnownSources(ctx, feed.Edits) // Check reports a store that cannot be read
+		}
+	}
+	if v.againstSource {
+		all, err := sources.Open(v.Config.Sources, v.Log, nil)
+		if err != nil {
+			return nil, err
+		}
+		defer all.Close()
+		for _, s := range all {
+			if s.WAL.Enabled.On() {
+				opts.Sources = append(opts.Sources, verify.Source{Name: known.PublishedName(s.Name), WAL: s.Warehouse, Tables: s.WALScope(), Partial: s.IsExport()})
+			}
+		}
+		if len(opts.Sources) == 0 {
+			return nil, refusal.Setting(errors.New("wal is turned off for every source"), "turn it on, or verify without the source")
+		}
+		if opts.MaskKey, err = sources.MaskKey(v.Config); err != nil {
+			return nil, err
+		}
+	}
+	meter := progress.Start("verify", v.Stderr, v.Log)
+	opts.Progress = meter
+	result, err := verify.Check(ctx, cfg, opts)
+	if meter.Stop(); err != nil {
+		return nil, err
+	}
+	if v.scope.DSID != "" && len(result.Tables) == 0 && result.OK {
+		return nil, refusal.Setting(fmt.Errorf("found no input table %.80q", v.scope.DSID), `give --ds-id one that "auditfeed history" lists`)
+	}
+	return result, v.writeResult(result)
+}
+
+func readReceipt(path string) (*verify.Receipt, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	text, err := io.ReadAll(io.LimitReader(f, verify.MaxReceipt+1))
+	if err != nil {
+		return nil, err
+	}
+	return verify.ParseReceipt(text)
+}
+
+func (v *verifier) writeResult(result *verify.Result) (err error) {
+	if v.asJSON {
+		err = printJSON(v.Stdout, result)
+	} else {
+		_, err = io.WriteString(v.Stdout, result.Text())
+	}
+	if err != nil {
+		return err
+	}
+	if v.reportFile != "" {
+		if err := durable.WriteFile(v.reportFile, []byte(result.Markdown())); err != nil {
+			return refusal.Setting(fmt.Errorf("write the report: %w", err), "check --report")
+		}
+	}
+	switch {
+	case v.receiptOut == "":
+	case !result.OK:
+		// The file may hold the very receipt that exposed the violation.
+		v.Log.Warn("no receipt was written, since the feed did not pass", "file", v.receiptOut)
+	default:
+		if err := durable.WriteFile(v.receiptOut, []byte(result.Receipt.String())); err != nil {
+			return refusal.Setting(fmt.Errorf("write the receipt: %w", err), "check --receipt-out")
+		}
+	}
+	return nil
 }

@@ -7,8 +7,6 @@ import (
 	"runtime/debug"
 
 	"github.com/spf13/cobra"
-
-	"github.com/auditfeed/auditfeed/cmd/internal/app"
 )
 
 // release is set by the linker in "make dist".
@@ -24,7 +22,7 @@ func version() string {
 	return "devel"
 }
 
-func versionCommand(a *app.App) *cobra.Command {
+func versionCommand(a *app) *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{
 		Use:   "version",

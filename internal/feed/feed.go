@@ -33,8 +33,11 @@ const (
 	Checkpoints = "checkpoints"
 )
 
+// SourceStreams returns the streams that the publisher fills from the sources.
+func SourceStreams() []string { return []string{Edits, DDL, Jobs} }
+
 // EventStreams returns the streams that hold sealed events.
-func EventStreams() []string { return []string{Edits, DDL, Jobs, Alerts} }
+func EventStreams() []string { return append(SourceStreams(), Alerts) }
 
 // Streams returns all of a feed's.
 func Streams() []string { return append(EventStreams(), DeadLetters, Checkpoints) }
@@ -94,6 +97,23 @@ func (c *Config) Check() error {
 	return nil
 }
 
+// NewKafka returns a client of the feed's brokers, and connects to nothing.
+func (c *Config) NewKafka() (*kafka.Client, error) {
+	k := kafka.Config{Brokers: c.Brokers, TLS: c.TLS, ConnectWait: c.ConnectWait, RetryFor: c.RetryFor, Log: c.Log}
+	if c.SASLMechanism != "" {
+		k.SASL = &kafka.SASL{Mechanism: c.SASLMechanism, Username: c.SASLUsername, Secret: c.SASLSecret}
+	}
+	return kafka.New(k)
+}
+
+// NewRegistry returns a client of the feed's schema registry, and connects to nothing.
+func (c *Config) NewRegistry() (*registry.Client, error) {
+	return registry.New(registry.Config{
+		URL: c.RegistryURL, TLS: c.RegistryTLS, Username: c.RegistryUsername, Secret: c.RegistrySecret,
+		ConnectWait: c.ConnectWait, Retry: retry.Policy{For: c.RetryFor, Log: c.Log},
+	})
+}
+
 // Log is where a feed's records are read from: Kafka, or an archive in front of
 // it. The methods are kafka.Client's.
 type Log interface {
@@ -121,18 +141,11 @@ func Open(cfg Config) (*Feed, error) {
 	f := &Feed{Config: cfg, Decoder: new(schemas.Decoder)}
 	err := cfg.Check()
 	if err == nil && cfg.RegistryURL != "" {
-		f.Registry, err = registry.New(registry.Config{
-			URL: cfg.RegistryURL, TLS: cfg.RegistryTLS, Username: cfg.RegistryUsername, Secret: cfg.RegistrySecret,
-			ConnectWait: cfg.ConnectWait, Retry: retry.Policy{For: cfg.RetryFor, Log: cfg.Log},
-		})
+		f.Registry, err = cfg.NewRegistry()
 		f.Decoder.Lookup = f.Registry.Lookup
 	}
 	if err == nil && (len(cfg.Brokers) > 0 || cfg.ArchiveDir == "") {
-		k := kafka.Config{Brokers: cfg.Brokers, TLS: cfg.TLS, ConnectWait: cfg.ConnectWait, RetryFor: cfg.RetryFor, Log: cfg.Log}
-		if cfg.SASLMechanism != "" {
-			k.SASL = &kafka.SASL{Mechanism: cfg.SASLMechanism, Username: cfg.SASLUsername, Secret: cfg.SASLSecret}
-		}
-		f.Kafka, err = kafka.New(k)
+		f.Kafka, err = cfg.NewKafka()
 		f.Records = f.Kafka
 	}
 	if err == nil && cfg.ArchiveDir != "" {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/auditfeed/auditfeed/internal/feed"
 	"github.com/auditfeed/auditfeed/internal/refusal"
+	"github.com/auditfeed/auditfeed/internal/secret"
 	"github.com/auditfeed/auditfeed/internal/strict"
 )
 
@@ -134,6 +135,9 @@ type HTTP struct {
 	Token     string `yaml:"token"`
 	TokenFile string `yaml:"token_file"`
 }
+
+// TokenRef returns where the token is, if there is one.
+func (h HTTP) TokenRef() secret.Ref { return secret.Ref{Value: h.Token, File: h.TokenFile} }
 
 // Log is what goes to stderr.
 type Log struct {

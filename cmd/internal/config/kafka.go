@@ -9,11 +9,14 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"slices"
 	"time"
 
 	"golang.org/x/oauth2"
 	"golang.org/x/oauth2/clientcredentials"
 
+	"github.com/auditfeed/auditfeed/internal/feed"
+	"github.com/auditfeed/auditfeed/internal/kafka"
 	"github.com/auditfeed/auditfeed/internal/refusal"
 	"github.com/auditfeed/auditfeed/internal/secret"
 )
@@ -47,6 +50,16 @@ func (c *Config) Group(role string) string { return cmp.Or(c.Kafka.Groups[role],
 // TransactionalID returns the id whose epochs fence a stream's writers.
 func (c *Config) TransactionalID(stream string) string {
 	return cmp.Or(c.Kafka.TransactionalIDs[stream], c.Feed+"."+stream)
+}
+
+// TopicSpec returns the name of a stream's topic, and how it is created.
+func (c *Config) TopicSpec(stream string) kafka.Spec {
+	names := feed.Config{Feed: c.Feed, Topics: c.Kafka.Topics}
+	spec := kafka.Spec{Name: names.Topic(stream), Partitions: 1, Replication: c.Kafka.Replication, Compacted: stream == feed.Checkpoints}
+	if slices.Contains(feed.SourceStreams(), stream) {
+		spec.Partitions = c.Kafka.Partitions
+	}
+	return spec
 }
 
 // Registry is the schema registry.

@@ -25,8 +25,8 @@ const (
 
 // Cluster checks the connection, and a role's ACLs and topics. It returns the
 // streams whose topics are open to the role, whether or not they exist yet.
-func (r *Report) Cluster(ctx context.Context, c *kafka.Client, f Feed, role string) (open []string) {
-	connectCtx, cancel := context.WithTimeout(ctx, max(answerWait, f.Kafka.ConnectWait))
+func (r *Report) Cluster(ctx context.Context, c *kafka.Client, needs Needs, role string) (open []string) {
+	connectCtx, cancel := context.WithTimeout(ctx, max(answerWait, needs.Kafka.ConnectWait))
 	defer cancel()
 	brokers, err := c.Brokers(connectCtx)
 	if r.Fails("kafka", err, "check --brokers, and that no firewall is in the way") {
@@ -36,7 +36,7 @@ func (r *Report) Cluster(ctx context.Context, c *kafka.Client, f Feed, role stri
 	r.Pass("kafka", "connected to a cluster of %s", plural(brokers, "broker"))
 
 	forbidden, failed := map[string]bool{}, r.Failed
-	for _, acl := range f.ACLs(role) {
+	for _, acl := range needs.ACLs(role) {
 		rights, err := acl.granted(ctx, c)
 		if r.Fails("ACLs", err, brokerFix) {
 			return nil
@@ -51,14 +51,14 @@ func (r *Report) Cluster(ctx context.Context, c *kafka.Client, f Feed, role stri
 	if r.Failed == failed {
 		r.Pass("ACLs", "nothing that the %s needs is refused", role)
 	}
-	for _, stream := range slices.Concat(f.Reads(role), f.Writes(role)) {
-		spec := f.Spec(stream)
+	for _, stream := range slices.Concat(needs.Reads(role), needs.Writes(role)) {
+		spec := needs.TopicSpec(stream)
 		name := "topic " + spec.Name
 		if forbidden[topicResource+spec.Name] {
 			r.Skip(name, "it needs its ACLs")
 			continue
 		}
-		if slices.Contains(f.Writes(role), stream) {
+		if slices.Contains(needs.Writes(role), stream) {
 			err = r.writtenTopic(ctx, c, name, spec, IsEvents(stream), brokers)
 		} else {
 			err = r.readTopic(ctx, c, name, spec)

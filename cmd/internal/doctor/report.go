@@ -35,8 +35,7 @@ type Report struct {
 	Failed   int     `json:"failed"`
 	Warnings int     `json:"warnings"`
 
-	// Live, if not nil, is given each check as text as soon as it is made.
-	Live io.Writer `json:"-"`
+	live io.Writer // may be nil
 }
 
 func (r *Report) add(c Check) {
@@ -48,16 +47,16 @@ func (r *Report) add(c Check) {
 	case Warn:
 		r.Warnings++
 	}
-	if r.Live == nil {
+	if r.live == nil {
 		return
 	}
 	label := c.Outcome
 	if label == Fail {
 		label = "FAIL"
 	}
-	fmt.Fprintf(r.Live, "%-5s %s: %s\n", label, inert.Terminal(c.Name), inert.Terminal(c.Detail))
+	fmt.Fprintf(r.live, "%-5s %s: %s\n", label, inert.Terminal(c.Name), inert.Terminal(c.Detail))
 	if c.Fix != "" {
-		fmt.Fprintf(r.Live, "      fix: %s\n", inert.Terminal(c.Fix))
+		fmt.Fprintf(r.live, "      fix: %s\n", inert.Terminal(c.Fix))
 	}
 }
 

@@ -57,55 +57,48 @@ type ACL struct {
 	Operations []kafka.Operation `json:"operations"`
 }
 
-// Feed is the settings that names come from.
-type Feed struct {
-	*config.Config
-	// Spec says how a stream's topic is created.
-	Spec func(stream string) kafka.Spec
-}
+// Needs derives from the settings what each role needs of Kafka.
+type Needs struct{ *config.Config }
 
 // Reads returns the streams that a role reads and does not write.
-func (f Feed) Reads(role string) []string {
+func (n Needs) Reads(role string) []string {
 	switch role {
 	case Reader:
-		return f.withCheckpoints(feed.EventStreams()...)
+		return n.withCheckpoints(feed.EventStreams()...)
 	case Forwarder:
 		return feed.EventStreams()
 	case config.Alerter:
-		return []string{feed.Edits, feed.DDL, feed.Jobs}
+		return feed.SourceStreams()
 	}
 	return nil
 }
 
 // Writes returns the streams that a role writes.
-func (f Feed) Writes(role string) []string {
+func (n Needs) Writes(role string) []string {
 	switch role {
 	case config.Publisher:
-		return f.withCheckpoints(f.published()...)
+		return n.withCheckpoints(n.published()...)
 	case Forwarder:
 		return []string{feed.DeadLetters}
 	case config.Alerter:
-		return f.withCheckpoints(feed.Alerts)
+		return n.withCheckpoints(feed.Alerts)
 	}
 	return nil
 }
 
 // published leaves out a stream that every source has turned off.
-func (f Feed) published() (streams []string) {
-	for stream, on := range map[string]func(config.Source) bool{
-		feed.Edits: func(s config.Source) bool { return s.WAL.Enabled.On() },
-		feed.DDL:   func(s config.Source) bool { return s.DDL.Enabled.On() },
-		feed.Jobs:  func(s config.Source) bool { return s.Jobs.Enabled.On() || s.Jobs.Runs },
-	} {
-		if len(f.Sources) == 0 || slices.ContainsFunc(f.Sources, on) {
-			streams = append(streams, stream)
-		}
+func (n Needs) published() []string {
+	on := map[string]bool{}
+	for _, s := range n.Sources {
+		on[feed.Edits] = on[feed.Edits] || s.WAL.Enabled.On()
+		on[feed.DDL] = on[feed.DDL] || s.DDL.Enabled.On()
+		on[feed.Jobs] = on[feed.Jobs] || s.Jobs.Enabled.On() || s.Jobs.Runs
 	}
-	return slices.DeleteFunc(feed.EventStreams(), func(s string) bool { return !slices.Contains(streams, s) })
+	return slices.DeleteFunc(feed.SourceStreams(), func(stream string) bool { return len(n.Sources) > 0 && !on[stream] })
 }
 
-func (f Feed) withCheckpoints(streams ...string) []string {
-	if f.Checkpoint == "kafka" {
+func (n Needs) withCheckpoints(streams ...string) []string {
+	if n.Checkpoint == "kafka" {
 		return append(streams, feed.Checkpoints)
 	}
 	return streams
@@ -115,44 +108,44 @@ func (f Feed) withCheckpoints(streams ...string) []string {
 func IsEvents(stream string) bool { return slices.Contains(feed.EventStreams(), stream) }
 
 // ACLs returns the least that a role needs if the topics exist.
-func (f Feed) ACLs(role string) (acls []ACL) {
+func (n Needs) ACLs(role string) (acls []ACL) {
 	allow := func(resource, name string, ops ...kafka.Operation) {
 		acls = append(acls, ACL{Role: role, Resource: resource, Name: name, Operations: ops})
 	}
-	for _, stream := range f.Reads(role) {
+	for _, stream := range n.Reads(role) {
 		if stream == feed.Checkpoints {
-			allow(topicResource, f.Spec(stream).Name, kafka.OpRead, kafka.OpDescribeConfigs)
+			allow(topicResource, n.TopicSpec(stream).Name, kafka.OpRead, kafka.OpDescribeConfigs)
 		} else {
-			allow(topicResource, f.Spec(stream).Name, kafka.OpRead)
+			allow(topicResource, n.TopicSpec(stream).Name, kafka.OpRead)
 		}
 	}
-	for _, stream := range f.Writes(role) {
+	for _, stream := range n.Writes(role) {
 		if stream == feed.DeadLetters {
-			allow(topicResource, f.Spec(stream).Name, kafka.OpWrite, kafka.OpDescribeConfigs)
+			allow(topicResource, n.TopicSpec(stream).Name, kafka.OpWrite, kafka.OpDescribeConfigs)
 		} else { // a writer recovers by reading
-			allow(topicResource, f.Spec(stream).Name, kafka.OpRead, kafka.OpWrite, kafka.OpDescribeConfigs)
+			allow(topicResource, n.TopicSpec(stream).Name, kafka.OpRead, kafka.OpWrite, kafka.OpDescribeConfigs)
 		}
 	}
-	for _, stream := range f.Writes(role) {
+	for _, stream := range n.Writes(role) {
 		if IsEvents(stream) {
-			allow(idResource, f.TransactionalID(stream), kafka.OpWrite)
+			allow(idResource, n.TransactionalID(stream), kafka.OpWrite)
 		}
 	}
 	switch role {
 	case config.Publisher, config.Alerter:
-		allow(groupResource, f.Group(role), kafka.OpRead)
+		allow(groupResource, n.Group(role), kafka.OpRead)
 	case Forwarder:
-		allow(groupResource, f.Feed+".forward.", kafka.OpRead)
+		allow(groupResource, n.Feed+".forward.", kafka.OpRead)
 		acls[len(acls)-1].Prefixed = true
 	}
 	return acls
 }
 
 // Setup connects to nothing, and so assumes three brokers unless told otherwise.
-func (f Feed) Setup(roles []string) *Setup {
+func (n Needs) Setup(roles []string) *Setup {
 	s := &Setup{Subjects: []string{}}
-	for _, stream := range f.withCheckpoints(append(feed.EventStreams(), feed.DeadLetters)...) {
-		spec := f.Spec(stream)
+	for _, stream := range n.withCheckpoints(append(feed.EventStreams(), feed.DeadLetters)...) {
+		spec := n.TopicSpec(stream)
 		spec.Replication = cmp.Or(spec.Replication, 3)
 		s.Topics = append(s.Topics, Topic{spec.Name, spec.Partitions, spec.Replication, spec.Configs()})
 		if IsEvents(stream) {
@@ -160,7 +153,7 @@ func (f Feed) Setup(roles []string) *Setup {
 		}
 	}
 	for _, role := range roles {
-		s.ACLs = append(s.ACLs, f.ACLs(role)...)
+		s.ACLs = append(s.ACLs, n.ACLs(role)...)
 	}
 	return s
 }

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/auditfeed/auditfeed/cmd/internal/config"
+	"github.com/auditfeed/auditfeed/cmd/internal/sources"
 	"github.com/auditfeed/auditfeed/internal/refusal"
 	"github.com/auditfeed/auditfeed/internal/warehouse"
 	"github.com/auditfeed/auditfeed/source"
@@ -26,7 +26,8 @@ const (
 
 // Source checks one warehouse, and returns its identity if it answered. A saved
 // export has nothing but a WAL.
-func (r *Report) Source(ctx context.Context, w warehouse.Warehouse, s config.Source, export bool) (identity string, reached bool) {
+func (r *Report) Source(ctx context.Context, s sources.Source) (identity string, reached bool) {
+	w, export := s.Warehouse, s.IsExport()
 	x := &examination{Report: r, w: w, s: s}
 	connectCtx, cancel := ctx, func() {}
 	if !export { // which is read whole at the first call
@@ -63,7 +64,7 @@ func (r *Report) Source(ctx context.Context, w warehouse.Warehouse, s config.Sou
 type examination struct {
 	*Report
 	w warehouse.Warehouse
-	s config.Source
+	s sources.Source
 }
 
 func (x *examination) name(check string) string { return "source " + x.s.Name + ", " + check }
@@ -86,18 +87,10 @@ func (x *examination) list(ctx context.Context, name string, scope source.Scope)
 	return tables, !x.Fails(name, err, warehouseFix)
 }
 
-// WALScope selects the WAL tables that a source follows.
-func WALScope(s config.Source) source.Scope {
-	return source.Scope{Schemas: s.WAL.Schemas, Match: func(t source.Table) bool {
-		id := strings.TrimPrefix(strings.ToLower(t.Name), "sigds_wal_")
-		return source.IsWAL(t) && (s.WAL.Connection == "" || strings.HasPrefix(id, "ds_") || source.DSID(id) == source.DSID(s.WAL.Connection))
-	}}
-}
-
 // wal returns the ds_ids that it found.
 func (x *examination) wal(ctx context.Context) (inputs map[string]bool) {
 	name := x.name("WAL tables")
-	tables, ok := x.list(ctx, name, WALScope(x.s))
+	tables, ok := x.list(ctx, name, x.s.WALScope())
 	if ok && len(tables) == 0 {
 		x.Warn(name, "no SIGDS_WAL_ table can be seen", "name Sigma's write-back schema in the URL or under wal.schemas, and grant SELECT on its present and future tables")
 	}

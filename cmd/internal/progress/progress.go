@@ -24,7 +24,8 @@ const (
 	worthShowing = 2000
 )
 
-// Meter counts a job's work. Add and Expect are safe for concurrent use.
+// Meter counts a job's work. Add and Expect are safe for concurrent use. The
+// zero Meter shows nothing, and is not stopped.
 type Meter struct {
 	done, total atomic.Int64
 	stop        func()

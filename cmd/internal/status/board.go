@@ -108,7 +108,7 @@ func (b *board) step(at time.Time) *Step {
 }
 
 func (t *table) edited(e *schemas.Event) {
-	t.seq, t.waiting = e.Seq, max(0, t.waiting-1)
+	t.seq = e.Seq
 	if e.Edit.Late {
 		return
 	}

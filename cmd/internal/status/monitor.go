@@ -7,12 +7,13 @@ import (
 	"sync"
 	"time"
 
+	"github.com/auditfeed/auditfeed/cmd/internal/progress"
 	"github.com/auditfeed/auditfeed/internal/feed"
 	"github.com/auditfeed/auditfeed/schemas"
 )
 
 // streams are those that the publisher writes.
-var streams = []string{feed.Edits, feed.DDL, feed.Jobs}
+var streams = feed.SourceStreams()
 
 // Options describe the feed that is shown.
 type Options struct {
@@ -23,18 +24,21 @@ type Options struct {
 	Heartbeat time.Duration
 	// Tail, if not nil, adds what other processes have published.
 	Tail *Tail
-	Now  func() time.Time
+	// Progress, if not nil, is told how many edits wait, and of each that is published.
+	Progress *progress.Meter
+	Now      func() time.Time
 }
 
 // Monitor watches one process publish. It is safe for concurrent use.
 type Monitor struct {
 	opts Options
 
-	mu      sync.Mutex
-	role    string
-	board   *board
-	tallies []tally // by source; there are too few for a map to be quicker
-	notices map[string]int64
+	mu        sync.Mutex
+	role      string
+	board     *board
+	tallies   []tally // by source; there are too few for a map to be quicker
+	notices   map[string]int64
+	published int64
 }
 
 // tally is one source's counters.
@@ -54,6 +58,7 @@ func NewMonitor(opts Options) *Monitor {
 	if opts.Now == nil {
 		opts.Now = time.Now
 	}
+	opts.Progress = cmp.Or(opts.Progress, new(progress.Meter))
 	m := &Monitor{opts: opts, role: Starting, board: newBoard(), notices: map[string]int64{}}
 	for _, name := range opts.Sources {
 		m.tallies = append(m.tallies, tally{source: name})
@@ -82,7 +87,14 @@ func (m *Monitor) tally(source string) *tally {
 func (m *Monitor) Appended(_ string, e *schemas.Event) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	m.published++
 	m.board.add(e)
+	if e.Edit != nil {
+		if t := m.board.table(e.EventKey); t != nil && t.waiting > 0 {
+			t.waiting--
+			m.opts.Progress.Add(1)
+		}
+	}
 	if e.Notice != nil {
 		noticeType := m.noticeType(e.Notice.NoticeType)
 		m.notices[noticeType]++
@@ -124,6 +136,7 @@ func (m *Monitor) Backlog(topic, source, key string, n int64) {
 		if t.waiting == 0 {
 			t.since = m.opts.Now()
 		}
+		m.opts.Progress.Expect(n - t.waiting)
 		t.source, t.waiting = source, n
 	}
 }
@@ -150,6 +163,7 @@ func (m *Monitor) Role(publishing bool) {
 	m.role = Standby
 	clear(m.board.sources)
 	for _, t := range m.board.tables {
+		m.opts.Progress.Expect(-t.waiting)
 		t.waiting = 0
 	}
 }
@@ -161,6 +175,13 @@ func (m *Monitor) Statement(source string) {
 	if t := m.tally(source); t != nil {
 		t.statements++
 	}
+}
+
+// Published counts the events that this process has queued.
+func (m *Monitor) Published() int64 {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.published
 }
 
 func (m *Monitor) currentRole() string {

@@ -1,10 +1,11 @@
-package app
+package sources
 
 import (
 	"context"
 	"fmt"
 	"os"
 
+	"github.com/auditfeed/auditfeed/cmd/internal/config"
 	"github.com/auditfeed/auditfeed/internal/refusal"
 	"github.com/auditfeed/auditfeed/internal/retry"
 	"github.com/auditfeed/auditfeed/producer"
@@ -12,11 +13,11 @@ import (
 )
 
 // MaskKey returns nil if none is set.
-func (a *App) MaskKey() ([]byte, error) {
-	if a.Config.Mask == nil || a.Config.Mask.KeyFile == "" {
+func MaskKey(c *config.Config) ([]byte, error) {
+	if c.Mask == nil || c.Mask.KeyFile == "" {
 		return nil, nil
 	}
-	key, err := os.ReadFile(a.Config.Mask.KeyFile)
+	key, err := os.ReadFile(c.Mask.KeyFile)
 	if err != nil {
 		return nil, refusal.Setting(fmt.Errorf("read the masking key: %w", err), "check mask.key_file")
 	}
@@ -25,12 +26,11 @@ func (a *App) MaskKey() ([]byte, error) {
 
 // Masker returns nil if nothing is masked. It refuses a rule that matches no column
 // of any source, and so waits for them all: nothing may be published before.
-func (a *App) Masker(ctx context.Context, sources Sources, wait retry.Policy) (producer.Masker, error) {
-	c := a.Config
+func (all List) Masker(ctx context.Context, c *config.Config, wait retry.Policy) (producer.Masker, error) {
 	if c.Mask == nil {
 		return nil, nil
 	}
-	key, err := a.MaskKey()
+	key, err := MaskKey(c)
 	if err != nil {
 		return nil, err
 	}
@@ -46,7 +46,7 @@ func (a *App) Masker(ctx context.Context, sources Sources, wait retry.Policy) (p
 		return nil, err
 	}
 	known := mask.Known{}
-	for _, s := range sources {
+	for _, s := range all {
 		err := wait.Do(ctx, "check the masking rules against source "+s.Name, func() error {
 			return m.Gather(ctx, known, s.Warehouse, s.WAL.Schemas, s.WAL.DataSchemas)
 		})

@@ -1,8 +1,12 @@
-package app
+// Package sources opens the configured warehouses, and makes the producer's inputs
+// from them. It is the one place that chooses a warehouse's driver.
+package sources
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"maps"
 	"regexp"
 	"slices"
@@ -16,44 +20,60 @@ import (
 	"github.com/auditfeed/auditfeed/internal/warehouse/postgres"
 	"github.com/auditfeed/auditfeed/internal/warehouse/snowflake"
 	"github.com/auditfeed/auditfeed/internal/warehouse/sqlite"
+	"github.com/auditfeed/auditfeed/source"
 )
 
 // Source is a configured source, and its warehouse.
 type Source struct {
 	config.Source
 	Warehouse warehouse.Warehouse
+	log       *slog.Logger
 }
 
 // IsExport reports whether the source is a saved file.
 func (s Source) IsExport() bool { return Scheme(s.URL) == "file" }
 
-// Sources are all that are configured.
-type Sources []Source
+// Identity says which warehouse the source is. An export has none, so that a feed can
+// go from an export to the warehouse itself, and back.
+func (s Source) Identity(ctx context.Context) (string, error) {
+	if s.IsExport() {
+		return "", nil
+	}
+	return s.Warehouse.Identity(ctx)
+}
+
+// WALScope selects the WAL tables that the source follows.
+func (s Source) WALScope() source.Scope {
+	return source.Scope{Schemas: s.WAL.Schemas, Match: func(t source.Table) bool { return source.IsWALOf(t, s.WAL.Connection) }}
+}
+
+// List is several open sources.
+type List []Source
 
 // Close closes the warehouses. They were only read, so nothing is lost if one fails.
-func (all Sources) Close() {
+func (all List) Close() {
 	for _, s := range all {
 		_ = s.Warehouse.Close()
 	}
 }
 
-// OpenSources checks every source's URL, and connects to nothing. onStatement, if
-// not nil, is given a source's name before each of its statements.
-func (a *App) OpenSources(onStatement func(source string)) (all Sources, err error) {
-	if len(a.Config.Sources) == 0 {
+// Open checks every source's URL, and connects to nothing. onStatement, if not nil,
+// is given a source's name before each of its statements.
+func Open(settings []config.Source, log *slog.Logger, onStatement func(source string)) (all List, err error) {
+	if len(settings) == 0 {
 		return nil, refusal.Setting(errors.New("no source is set"), "give --source URL, or sources in a --config file")
 	}
-	for _, s := range a.Config.Sources {
-		opts := warehouse.Options{Stall: s.Stall, MaxDelay: s.MaxDelay, Log: a.Log.With("source", s.Name)}
+	for _, s := range settings {
+		opts := warehouse.Options{Stall: s.Stall, MaxDelay: s.MaxDelay, Log: log.With("source", s.Name)}
 		if onStatement != nil {
 			opts.OnStatement = func(string) { onStatement(s.Name) }
 		}
-		w, err := open(s, opts)
+		w, err := openWarehouse(s, opts)
 		if err != nil {
 			all.Close()
 			return nil, fmt.Errorf("source %s: %w", s.Name, err)
 		}
-		all = append(all, Source{s, w})
+		all = append(all, Source{s, w, opts.Log})
 	}
 	return all, nil
 }
@@ -65,7 +85,7 @@ func Scheme(url string) string {
 	return strings.ToLower(strings.TrimSuffix(schemeForm.FindString(url), ":"))
 }
 
-func open(s config.Source, opts warehouse.Options) (warehouse.Warehouse, error) {
+func openWarehouse(s config.Source, opts warehouse.Options) (warehouse.Warehouse, error) {
 	switch Scheme(s.URL) {
 	case "snowflake":
 		return snowflake.Open(s.URL, opts)

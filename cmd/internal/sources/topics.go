@@ -1,12 +1,12 @@
-package app
+package sources
 
 import (
-	"context"
 	"fmt"
 	"slices"
 	"time"
 
-	"github.com/auditfeed/auditfeed/consumer/alert"
+	"github.com/auditfeed/auditfeed/cmd/internal/config"
+	"github.com/auditfeed/auditfeed/cmd/internal/connect"
 	"github.com/auditfeed/auditfeed/internal/feed"
 	"github.com/auditfeed/auditfeed/internal/refusal"
 	"github.com/auditfeed/auditfeed/internal/warehouse"
@@ -16,37 +16,23 @@ import (
 	"github.com/auditfeed/auditfeed/producer/wal"
 )
 
-// newState returns the empty fold of an event stream.
-func newState(stream string) producer.State {
-	switch stream {
-	case feed.Edits:
-		return wal.NewState()
-	case feed.DDL:
-		return ddl.NewState()
-	case feed.Jobs:
-		return jobs.NewState()
-	case feed.Alerts:
-		return alert.NewState()
-	}
-	return nil
-}
-
-// topics returns those that have a source. Their Open is left to the caller.
-func (a *App) topics(sources Sources, moved []string) (topics []producer.Topic, err error) {
-	for _, stream := range []string{feed.Edits, feed.DDL, feed.Jobs} {
+// Topics returns the topics that have a source, and leaves their Open to the caller.
+// moved names the sources that may now be another warehouse.
+func (all List) Topics(c *config.Config, moved []string) (topics []producer.Topic, err error) {
+	for _, stream := range feed.SourceStreams() {
 		start := func() (state producer.State, inputs []producer.Input, err error) {
-			state = newState(stream)
-			for _, s := range sources {
-				found, every, err := a.readers(s, state)
+			state = connect.NewState(stream)
+			for _, s := range all {
+				found, every, err := s.readers(c, state)
 				if err != nil {
 					return nil, nil, fmt.Errorf("source %s: %w", s.Name, err)
 				}
 				for i, r := range found {
-					in := producer.Input{Name: s.Name, Source: r, Every: every, Identity: s.identity, Moved: slices.Contains(moved, s.Name)}
+					in := producer.Input{Name: s.Name, Source: r, Every: every, Identity: s.Identity, Moved: slices.Contains(moved, s.Name)}
 					in.NewSource = func(name string) (producer.Source, error) {
 						renamed := s
 						renamed.Name = name
-						found, _, err := a.readers(renamed, state)
+						found, _, err := renamed.readers(c, state)
 						if err != nil {
 							return nil, err
 						}
@@ -70,17 +56,8 @@ func (a *App) topics(sources Sources, moved []string) (topics []producer.Topic, 
 	return topics, nil
 }
 
-// identity lets a feed go from an export to the warehouse itself, and back.
-func (s Source) identity(ctx context.Context) (string, error) {
-	if s.IsExport() {
-		return "", nil
-	}
-	return s.Warehouse.Identity(ctx)
-}
-
-// readers returns what a source contributes to the stream that state is the fold of.
-func (a *App) readers(s Source, state producer.State) (found []producer.Source, every time.Duration, err error) {
-	log := a.Log.With("source", s.Name)
+// readers returns what a source contributes to the stream that state belongs to.
+func (s Source) readers(c *config.Config, state producer.State) (found []producer.Source, every time.Duration, err error) {
 	switch state := state.(type) {
 	case *wal.State:
 		if !s.WAL.Enabled.On() {
@@ -90,7 +67,7 @@ func (a *App) readers(s Source, state producer.State) (found []producer.Source, 
 			Name: s.Name, Schemas: s.WAL.Schemas, DataSchemas: s.WAL.DataSchemas, Connection: s.WAL.Connection,
 			GapWait: *s.WAL.GapWait, NoGapNotices: !s.WAL.GapNotices.On(), Sweep: s.Sweep,
 			NoOldValues: !s.WAL.OldValues.On(), OldValuesWait: s.WAL.OldValuesWait,
-			ColumnNames: a.Config.ColumnNames, TableColumnNames: a.Config.TableColumnNames, Log: log,
+			ColumnNames: c.ColumnNames, TableColumnNames: c.TableColumnNames, Log: s.log,
 		}
 		if s.IsExport() {
 			opts.Partial, opts.GapWait = true, 0 // no hole in a saved file fills by waiting
@@ -101,11 +78,11 @@ func (a *App) readers(s Source, state producer.State) (found []producer.Source, 
 		if !s.DDL.Enabled.On() || s.IsExport() {
 			break
 		}
-		r, err := ddl.New(state, s.Warehouse, ddl.Options{Name: s.Name, Schemas: s.Schemas, Include: s.DDL.Include, Exclude: s.DDL.Exclude, Sweep: s.Sweep, Log: log})
+		r, err := ddl.New(state, s.Warehouse, ddl.Options{Name: s.Name, Schemas: s.Schemas, Include: s.DDL.Include, Exclude: s.DDL.Exclude, Sweep: s.Sweep, Log: s.log})
 		return []producer.Source{r}, s.DDL.Poll, err
 
 	case *jobs.State:
-		opts := jobs.Options{Name: s.Name, Schemas: s.Jobs.Schemas, Sweep: s.Sweep, OrphanWait: s.Jobs.OrphanWait, Log: log}
+		opts := jobs.Options{Name: s.Name, Schemas: s.Jobs.Schemas, Sweep: s.Sweep, OrphanWait: s.Jobs.OrphanWait, Log: s.log}
 		if s.Jobs.Enabled.On() && !s.IsExport() {
 			found = append(found, jobs.New(state, s.Warehouse, opts))
 		}

@@ -1,0 +1,93 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/auditfeed/auditfeed/cmd/internal/connect"
+	"github.com/auditfeed/auditfeed/cmd/internal/deliver"
+	"github.com/auditfeed/auditfeed/cmd/internal/progress"
+	"github.com/auditfeed/auditfeed/consumer/format"
+	"github.com/auditfeed/auditfeed/consumer/sink"
+	"github.com/auditfeed/auditfeed/internal/refusal"
+)
+
+// delivery is what tail, replay and forward share: the filters, the format and the sink.
+type delivery struct {
+	*app
+	deliver.Selection
+	to, format string
+}
+
+const (
+	stdoutSink = "stdout"
+	// archiveFormat is no format of events: it keeps the records and their seals.
+	archiveFormat = "archive"
+)
+
+// errNoSink is for --to "$URL" where the variable is not set.
+var errNoSink = refusal.Setting(errors.New("--to is empty"), "give a sink's URL, or - for standard output")
+
+const sinkUsage = "the `SINK`: file:, sqlite:, postgres://, kafka://, splunk+https://, elastic+https://, syslog+tcp://, syslog+tls:// or https://"
+
+func formatUsage() string { return "the `FORMAT`: " + strings.Join(format.Names(), ", ") }
+
+const filterHelp = `A filter may be repeated, or hold several values with commas between. An event must
+meet one value of each. In --table, --actor and --op, * and ? are wildcards and case is
+ignored. A TIME is RFC 3339, a date (in UTC), or how long ago, such as 90m, 24h or 7d.`
+
+// addFilterFlags adds the filters that tail, replay and forward share.
+func (d *delivery) addFilterFlags(cmd *cobra.Command) {
+	f := cmd.Flags()
+	f.StringVar(&d.From, "from", "", "only what happened at the source at or after this `TIME`")
+	f.StringVar(&d.Until, "until", "", "only what happened at the source before this `TIME`")
+	f.StringArrayVar(&d.Kinds, "kind", nil, "only this `KIND`: edit, ddl, job, notice, alert or heartbeat")
+	f.StringArrayVar(&d.DSIDs, "ds-id", nil, "only the input table with this `ID`")
+	f.StringArrayVar(&d.Tables, "table", nil, "only the table with this title or `NAME`")
+	f.StringArrayVar(&d.Actors, "actor", nil, "only what this `USER` did")
+	f.StringArrayVar(&d.Ops, "op", nil, "only this `OPERATION`, job outcome, notice type or alert rule")
+	f.BoolVar(&d.Heartbeats, "heartbeats", false, "heartbeats too")
+}
+
+// route checks the flags and returns a Route with no Sink yet. The caller closes
+// its Reader.
+func (d *delivery) route(opener connect.Opener) (*deliver.Route, error) {
+	filter, err := d.Filter(time.Now())
+	if err != nil {
+		return nil, err
+	}
+	name, err := sink.Name(d.to)
+	if err != nil {
+		return nil, err
+	}
+	reader, err := opener.Reader()
+	return &deliver.Route{Reader: reader, Filter: filter, SinkName: name, RetryFor: opener.RetryFor, Log: d.Log}, err
+}
+
+// withSink gives r its Sink for the length of run.
+func (d *delivery) withSink(ctx context.Context, r *deliver.Route, run func() error) (err error) {
+	if d.format == archiveFormat {
+		return refusal.Setting(errors.New("only forward writes an archive"), `run "auditfeed forward --format archive --to file:DIR", with --once if it should end`)
+	}
+	color := progress.IsTerminal(d.Stdout) && os.Getenv("NO_COLOR") == ""
+	if r.Sink, err = sink.Open(ctx, d.to, sink.Options{Format: d.format, Color: color, Version: d.Version, Stdout: d.Stdout}); err != nil {
+		return err
+	}
+	err = run()
+	return cmp.Or(err, r.Sink.Close())
+}
+
+// meter draws no bar among events that go to the same terminal.
+func (d *delivery) meter(what string, r *deliver.Route) *progress.Meter {
+	if r.SinkName == stdoutSink && progress.IsTerminal(d.Stdout) {
+		return progress.Start(what, io.Discard, d.Log)
+	}
+	return progress.Start(what, d.Stderr, d.Log)
+}

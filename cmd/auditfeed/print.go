@@ -1,0 +1,66 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"sync"
+
+	"github.com/auditfeed/auditfeed/internal/inert"
+	"github.com/auditfeed/auditfeed/internal/refusal"
+	"github.com/auditfeed/auditfeed/schemas"
+)
+
+// printJSON prints one line of JSON.
+func printJSON(w io.Writer, report any) error {
+	doc, err := json.Marshal(report)
+	if err == nil {
+		_, err = w.Write(append(inert.AppendJSON(nil, doc), '\n'))
+	}
+	return err
+}
+
+// printReport prints a report as text, or as one line of JSON.
+func printReport(w io.Writer, report interface{ WriteText(io.Writer) error }, asJSON bool) error {
+	if asJSON {
+		return printJSON(w, report)
+	}
+	return report.WriteText(w)
+}
+
+// eventPrinter buffers the JSON Lines of all topics. Its errors are refusals, because a
+// second session would print everything again.
+type eventPrinter struct {
+	out io.Writer
+	mu  sync.Mutex
+	buf []byte
+}
+
+func (p *eventPrinter) add(e *schemas.Event) (err error) {
+	p.mu.Lock()
+	if p.buf, err = schemas.AppendJSON(p.buf, e); err == nil {
+		p.buf = append(p.buf, '\n')
+	}
+	full := len(p.buf) > 64<<10
+	p.mu.Unlock()
+	if err != nil {
+		return refusal.State(fmt.Errorf("print event %s: %w", e.EventID, err), "")
+	}
+	if full {
+		return p.flush()
+	}
+	return nil
+}
+
+func (p *eventPrinter) flush() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(p.buf) == 0 {
+		return nil
+	}
+	_, err := p.out.Write(p.buf)
+	if p.buf = p.buf[:0]; err != nil {
+		return refusal.State(fmt.Errorf("print events: %w", err), "")
+	}
+	return nil
+}
