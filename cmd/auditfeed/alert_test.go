@@ -51,7 +51,8 @@ rules:
 	wh.Write(backfill)
 	cli.Run(t, 0, run...)
 	dry := cli.Run(t, 0, alert("--dry-run")...)
-	if contains(t, dry.Stderr, "Alerts: 0.", "left out"); dry.Stdout != "" {
+	contains(t, dry.Stderr, "Alerts: 0.", "left out")
+	if dry.Stdout != "" {
 		t.Errorf("a backfill raised %s", dry.Stdout)
 	}
 	contains(t, cli.Run(t, 0, alert("--dry-run", "--backfill")...).Stdout, "medium    each  createDatasheet by ")
@@ -69,7 +70,8 @@ rules:
 				live = append(live, e.EventID)
 			}
 		}
-		if slices.Sort(live); round%2 == 0 {
+		slices.Sort(live)
+		if round%2 == 0 {
 			cli.Run(t, 0, alert("--once")...)
 			continue
 		}

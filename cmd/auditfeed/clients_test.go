@@ -51,7 +51,8 @@ func replayPublish(t *testing.T, edits int, withRegistry bool) *replayFeed {
 	}
 	cli.Run(t, 0, p.args("run", "--once", "--source", wh.URL)...)
 	for _, stream := range []string{"edits", "ddl", "jobs"} {
-		if p.events[stream] = check.Topic(t, p.feed+"."+stream); len(p.events[stream]) == 0 {
+		p.events[stream] = check.Topic(t, p.feed+"."+stream)
+		if len(p.events[stream]) == 0 {
 			t.Fatalf("no %s were published", stream)
 		}
 	}

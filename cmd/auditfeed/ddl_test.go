@@ -55,7 +55,8 @@ func TestRandomDDLThroughKillsRebuildsTheCatalog(t *testing.T) {
 	if err := errors.Join(check.Numbered(events), check.Quiet(events), statements.Check(events), sourcetest.CheckSchemas(events, s.wh.Catalog())); err != nil {
 		t.Fatal(err)
 	}
-	if t.Logf("%d events, %d of them from the killed processes", len(events), before); before < kills {
+	t.Logf("%d events, %d of them from the killed processes", len(events), before)
+	if before < kills {
 		t.Fatal("the kills left too little time to publish")
 	}
 }

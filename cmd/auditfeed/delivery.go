@@ -77,7 +77,8 @@ func (d *delivery) withSink(ctx context.Context, r *deliver.Route, run func() er
 		return refusal.Setting(errors.New("only forward writes an archive"), `run "auditfeed forward --format archive --to file:DIR", with --once if it should end`)
 	}
 	color := progress.IsTerminal(d.Stdout) && os.Getenv("NO_COLOR") == ""
-	if r.Sink, err = sink.Open(ctx, d.to, sink.Options{Format: d.format, Color: color, Version: d.Version, Stdout: d.Stdout}); err != nil {
+	r.Sink, err = sink.Open(ctx, d.to, sink.Options{Format: d.format, Color: color, Version: d.Version, Stdout: d.Stdout})
+	if err != nil {
 		return err
 	}
 	err = run()

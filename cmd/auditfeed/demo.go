@@ -84,7 +84,7 @@ func runDemo(ctx context.Context, a *app) error {
 	a.Config.HTTP.Addr = cmp.Or(a.Config.HTTP.Addr, "127.0.0.1:0")
 	editors, editorsErr := demo.NewEditors(lasting, world.DB, false)
 	out, sinkErr := sink.Open(lasting, "-", sink.Options{Format: "text", Color: progress.IsTerminal(a.Stdout), Stdout: a.Stdout})
-	if err := errors.Join(editorsErr, sinkErr, a.Config.Settle()); err != nil {
+	if err := errors.Join(editorsErr, sinkErr, a.Config.Normalize()); err != nil {
 		return err
 	}
 	monitor, url, stop, err := startMonitor(lasting, a, nil)
@@ -139,7 +139,8 @@ func (d *demoReader) read(ctx context.Context, follow bool) error {
 	opts := consumer.Options{Streams: feed.SourceStreams(), Follow: follow, From: slices.Collect(maps.Values(d.next))}
 	return r.Read(ctx, opts, func(ctx context.Context, b *consumer.Batch) error {
 		for _, e := range b.Events {
-			if d.kinds[e.Kind]++; e.Kind == schemas.KindEdit {
+			d.kinds[e.Kind]++
+			if e.Kind == schemas.KindEdit {
 				d.edits[e.EventID]++
 			}
 		}

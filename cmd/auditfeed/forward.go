@@ -74,8 +74,9 @@ func (x *forwarder) run(ctx context.Context) error {
 		return err
 	}
 	defer r.Reader.Close()
-	f := deliver.Forwarding{Group: cmp.Or(x.group, deliver.Group(x.Config.Feed, r.SinkName, x.format, r.Filter)), Once: x.once}
-	if f.Start, err = deliver.ParseStart(x.start, time.Now()); err != nil {
+	f := deliver.ForwardOptions{Group: cmp.Or(x.group, deliver.Group(x.Config.Feed, r.SinkName, x.format, r.Filter)), Once: x.once}
+	f.Start, err = deliver.ParseStart(x.start, time.Now())
+	if err != nil {
 		return err
 	}
 	monitor := status.NewForwardMonitor(x.Config.Feed, x.Version, f.Group)
@@ -104,7 +105,7 @@ func (x *forwarder) run(ctx context.Context) error {
 	return err
 }
 
-func (x *forwarder) toSink(ctx context.Context, r *deliver.Route, f deliver.Forwarding) error {
+func (x *forwarder) toSink(ctx context.Context, r *deliver.Route, f deliver.ForwardOptions) error {
 	topics, err := x.opener(x.once).Open()
 	if err != nil {
 		return err
@@ -114,7 +115,7 @@ func (x *forwarder) toSink(ctx context.Context, r *deliver.Route, f deliver.Forw
 	return x.withSink(ctx, r, func() error { return r.Forward(ctx, f, dead) })
 }
 
-func (x *forwarder) toArchive(ctx context.Context, r *deliver.Route, f deliver.Forwarding) error {
+func (x *forwarder) toArchive(ctx context.Context, r *deliver.Route, f deliver.ForwardOptions) error {
 	dir, isFile := strings.CutPrefix(x.to, "file:")
 	switch {
 	case !isFile:

@@ -106,7 +106,8 @@ func TestForwardersWithDifferentSinksEachGetEveryEvent(t *testing.T) {
 		}
 	}
 	for i, p := range running {
-		if p.Signal(syscall.SIGTERM); p.Wait() != 0 {
+		p.Signal(syscall.SIGTERM)
+		if p.Wait() != 0 {
 			t.Errorf("a clean stop failed:\n%s", p.Output())
 		}
 		cli.Run(t, 0, forwardArgs(t, f, "forward", "--to", "file:"+paths[i], "--once")...)
@@ -125,7 +126,8 @@ func TestForwardSetsAsideTheOneEventThatHECRefuses(t *testing.T) {
 		return cli.Run(t, code, forwardArgs(t, f, "forward", "--once", "--to", "splunk+"+server.URL+"?token="+token)...).Stderr
 	}
 	log := forward(2, "wr0ng-t0ken") + forward(0, splunk.Token)
-	if contains(t, log, "events=99 dead_letters=1"); strings.Contains(log, "t0ken") {
+	contains(t, log, "events=99 dead_letters=1")
+	if strings.Contains(log, "t0ken") {
 		t.Errorf("a token is in the log:\n%s", log)
 	}
 

@@ -188,7 +188,8 @@ func (w progressReader) Read(ctx context.Context, opts consumer.Options, handle 
 	first, times := map[string]consumer.Problem{}, map[string]int{}
 	if opts.OnProblem == nil {
 		opts.OnProblem = func(p consumer.Problem) error {
-			if times[p.Kind]++; times[p.Kind] == 1 {
+			times[p.Kind]++
+			if times[p.Kind] == 1 {
 				first[p.Kind] = p
 			}
 			return nil

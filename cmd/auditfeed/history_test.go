@@ -52,7 +52,8 @@ func TestHistoryAnswersFromAPublishedFeed(t *testing.T) {
 	}
 	title := strings.ToUpper(edits[slices.IndexFunc(edits, func(e sigma.Edit) bool { return e.Title != "" })].Title)
 	r := ask(0, title)
-	if contains(t, r.Stdout, "#80", "Region", "table_seen", edits[79].Actor); r.Stderr != "" {
+	contains(t, r.Stdout, "#80", "Region", "table_seen", edits[79].Actor)
+	if r.Stderr != "" {
 		t.Errorf("a sound feed gives %q", r.Stderr)
 	}
 
@@ -136,7 +137,8 @@ func TestHistoryReadsAnArchiveTogetherWithTrimmedTopics(t *testing.T) {
 	}
 
 	topics := ask()
-	if contains(t, topics.Stderr, "trimmed by retention", "--archive"); topics.Stdout == whole || archived == whole {
+	contains(t, topics.Stderr, "trimmed by retention", "--archive")
+	if topics.Stdout == whole || archived == whole {
 		t.Fatal("the topics or the archive hold all history by themselves")
 	}
 	if both := ask("--archive", dir); both.Stdout != whole || both.Stderr != "" {

@@ -18,7 +18,8 @@ func startMonitor(ctx context.Context, a *app, meter *progress.Meter) (m *status
 		return status.NewMonitor(opts), "", func() {}, nil
 	}
 	if len(a.Config.Brokers) > 0 {
-		if opts.Tail, closeTail, err = openStatusTail(a); err != nil {
+		opts.Tail, closeTail, err = openStatusTail(a)
+		if err != nil {
 			return nil, "", nil, err
 		}
 	}
@@ -31,14 +32,14 @@ func startMonitor(ctx context.Context, a *app, meter *progress.Meter) (m *status
 	return m, server.URL, func() { server.Close(); closeTail() }, nil
 }
 
-// A readerMonitor is a forwarder's or an alerter's.
-type readerMonitor interface {
+// A servable monitor is a forwarder's or an alerter's.
+type servable interface {
 	Serve(ctx context.Context, addr string, token secret.Ref, log *slog.Logger) (*status.Server, error)
 }
 
 // serveReader serves m if --http was asked for. The file's http.addr is not enough:
 // a file that is shared with the publisher names the publisher's address.
-func serveReader(ctx context.Context, a *app, m readerMonitor, askedForHTTP bool) (stop func(), err error) {
+func serveReader(ctx context.Context, a *app, m servable, askedForHTTP bool) (stop func(), err error) {
 	if !askedForHTTP || a.Config.HTTP.Addr == "" {
 		return func() {}, nil
 	}

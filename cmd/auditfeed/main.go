@@ -105,7 +105,8 @@ Exit codes: 0 done, 1 a check found a violation, 2 bad usage, settings or input 
 	}
 	flags := config.NewFlags(root.PersistentFlags())
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) (err error) {
-		if a.Config, err = flags.Load(cmd.Flags(), os.LookupEnv); err != nil {
+		a.Config, err = flags.Load(cmd.Flags(), os.LookupEnv)
+		if err != nil {
 			return err
 		}
 		if err := errors.Join(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups()); err != nil {

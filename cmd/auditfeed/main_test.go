@@ -56,7 +56,8 @@ func TestBadUsageEndsWithTheCauseAndNoSecret(t *testing.T) {
 		{3, "run --source " + sample + " --config " + impatient + " --brokers " + nowhere, "check that Kafka listens on " + nowhere},
 	} {
 		r := cli.Run(t, c.code, strings.Fields(c.args)...)
-		if contains(t, r.Stderr, c.want); r.Stdout != "" || strings.Contains(r.Stderr, secret) {
+		contains(t, r.Stderr, c.want)
+		if r.Stdout != "" || strings.Contains(r.Stderr, secret) {
 			t.Errorf("%s printed %q and %q", c.args, r.Stdout, r.Stderr)
 		}
 	}

@@ -38,7 +38,8 @@ type eventPrinter struct {
 
 func (p *eventPrinter) add(e *schemas.Event) (err error) {
 	p.mu.Lock()
-	if p.buf, err = schemas.AppendJSON(p.buf, e); err == nil {
+	p.buf, err = schemas.AppendJSON(p.buf, e)
+	if err == nil {
 		p.buf = append(p.buf, '\n')
 	}
 	full := len(p.buf) > 64<<10
@@ -59,7 +60,8 @@ func (p *eventPrinter) flush() error {
 		return nil
 	}
 	_, err := p.out.Write(p.buf)
-	if p.buf = p.buf[:0]; err != nil {
+	p.buf = p.buf[:0]
+	if err != nil {
 		return refusal.State(fmt.Errorf("print events: %w", err), "")
 	}
 	return nil

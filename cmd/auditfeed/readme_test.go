@@ -53,7 +53,8 @@ func TestTheExampleOfMaskingWorksOnTheSampleExport(t *testing.T) {
 		t.Fatal(err)
 	}
 	out := cli.Run(t, 0, "run", "--stdout", "--source", "file:examples/wal.csv", "--config", cli.File(t, "mask.yaml", settings)).Stdout
-	if contains(t, out, "EMEA", `"actor":"hmac:`); strings.Contains(out, "1200.5") {
+	contains(t, out, "EMEA", `"actor":"hmac:`)
+	if strings.Contains(out, "1200.5") {
 		t.Errorf("a forecast is in\n%s", out)
 	}
 }

@@ -52,12 +52,14 @@ func replay(ctx context.Context, d *delivery, offsets []string, resume string) e
 		return err
 	}
 	defer r.Reader.Close()
-	p := deliver.Replaying{Topic: func(stream string) string { return d.Config.TopicSpec(stream).Name }}
-	if p.Spans, err = deliver.ParseSpans(offsets); err != nil {
+	p := deliver.ReplayOptions{Topic: func(stream string) string { return d.Config.TopicSpec(stream).Name }}
+	p.Spans, err = deliver.ParseSpans(offsets)
+	if err != nil {
 		return err
 	}
 	if resume != "" {
-		if p.Bookmark, err = deliver.OpenBookmark(resume, deliver.Command(d.Config.Feed, r.SinkName, d.format, r.Filter, p.Spans)); err != nil {
+		p.ResumeFile, err = deliver.OpenResumeFile(resume, deliver.ReplayDigest(d.Config.Feed, r.SinkName, d.format, r.Filter, p.Spans))
+		if err != nil {
 			return err
 		}
 	}

@@ -80,7 +80,8 @@ func TestReplayResumesAfterAKillAndEndsQuietlyAtAClosedPipe(t *testing.T) {
 
 	p, out = replayPiped(t, args)
 	replaySame(t, take(1100, out), written[1000:2100])
-	if out.Close(); p.Wait() != 0 || strings.Contains(p.Output(), "pipe") {
+	out.Close()
+	if p.Wait() != 0 || strings.Contains(p.Output(), "pipe") {
 		t.Errorf("a closed pipe gave exit code %d and %s", p.Wait(), p.Output())
 	}
 
@@ -106,7 +107,8 @@ func TestReplayReachesOpenSearchWholeAndTwiceAddsNothing(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if err = json.NewDecoder(reply.Body).Decode(&found); reply.Body.Close() != nil || err != nil {
+		err = json.NewDecoder(reply.Body).Decode(&found)
+		if reply.Body.Close() != nil || err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -147,7 +149,8 @@ func TestTailShowsTheLastEventsAsPlainTextAndStopsCleanly(t *testing.T) {
 	forwardAwait(t, "lines", 10, lines)
 	partition.Write(1)
 	forwardAwait(t, "lines", 11, lines)
-	if p.Signal(syscall.SIGTERM); p.Wait() != 0 || lines() != 11 || strings.Contains(p.Output(), "\x1b") {
+	p.Signal(syscall.SIGTERM)
+	if p.Wait() != 0 || lines() != 11 || strings.Contains(p.Output(), "\x1b") {
 		t.Errorf("exit code %d, after:\n%s", p.Wait(), p.Output())
 	}
 	contains(t, p.Output(), `"Q3 forecast" by dana@example.com #3 `, "#13 ")

@@ -78,13 +78,15 @@ func (p publisher) run(ctx context.Context, monitor *status.Monitor) error {
 	opener := p.opener(once)
 
 	cfg := producer.Config{Once: once, RetryFor: opener.RetryFor, Observer: monitor, Log: p.Log}
-	if cfg.Topics, err = all.Topics(p.Config, p.moved); err != nil {
+	cfg.Topics, err = all.Topics(p.Config, p.moved)
+	if err != nil {
 		return err
 	}
 	if len(cfg.Topics) == 0 {
 		return refusal.Setting(errors.New("wal, ddl and jobs are all turned off"), "turn one on")
 	}
-	if cfg.Mask, err = all.Masker(ctx, p.Config, retry.Policy{For: cfg.RetryFor, Log: p.Log}); err != nil {
+	cfg.Mask, err = all.Masker(ctx, p.Config, retry.Policy{For: cfg.RetryFor, Log: p.Log})
+	if err != nil {
 		return err
 	}
 	if p.toStdout {

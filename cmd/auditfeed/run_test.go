@@ -116,7 +116,8 @@ func TestRunSurvivesKillsLostAcknowledgementsAndALostCheckpoint(t *testing.T) {
 			return nil
 		})
 		time.Sleep(time.Duration(rng.IntN(40)) * time.Millisecond)
-		if p.Kill(); p.Wait() != -1 {
+		p.Kill()
+		if p.Wait() != -1 {
 			t.Fatal("it had ended by itself")
 		}
 		if s.unsaved() > 0 {

@@ -122,7 +122,8 @@ func (k *lockedDown) wrongSettings(t *testing.T) {
 		t.Run(c.name, func(t *testing.T) {
 			// Code 2 is a refusal. To have waited for the broker and given up is code 3.
 			r := cli.Run(t, 2, append([]string{"run"}, k.flags(t, broker.Feed(), c.addr, c.settings)...)...)
-			if contains(t, r.Stderr, c.want); strings.Contains(r.Stderr, wrong) || strings.Contains(r.Stderr, expired) {
+			contains(t, r.Stderr, c.want)
+			if strings.Contains(r.Stderr, wrong) || strings.Contains(r.Stderr, expired) {
 				t.Errorf("a secret is in %s", r.Stderr)
 			}
 		})

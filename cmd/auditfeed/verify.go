@@ -38,7 +38,8 @@ and give it to a later verify to expose a cut tail or a rewritten topic.`,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			// A source that is merely in the file is not woken, as that costs money.
 			v.againstSource = v.againstSource || cmd.Flags().Changed("source")
-			if v.scope, err = parseScope(dsID, from, until, time.Now()); err != nil {
+			v.scope, err = parseScope(dsID, from, until, time.Now())
+			if err != nil {
 				return err
 			}
 			if !v.againstSource {
@@ -80,7 +81,8 @@ func parseScope(dsID, from, until string, now time.Time) (s verify.Scope, err er
 		s.From, err = deliver.ParseTime("from", from, now)
 	}
 	if err == nil && until != "" {
-		if s.Until, err = deliver.ParseTime("until", until, now); err == nil && !s.From.Before(s.Until) {
+		s.Until, err = deliver.ParseTime("until", until, now)
+		if err == nil && !s.From.Before(s.Until) {
 			err = refusal.Setting(errors.New("the period is empty"), "give a --from that is before --until")
 		}
 	}
@@ -129,14 +131,16 @@ func (v *verifier) run(ctx context.Context) (*verify.Result, error) {
 		if len(opts.Sources) == 0 {
 			return nil, refusal.Setting(errors.New("wal is turned off for every source"), "turn it on, or verify without the source")
 		}
-		if opts.MaskKey, err = sources.MaskKey(v.Config); err != nil {
+		opts.MaskKey, err = sources.MaskKey(v.Config)
+		if err != nil {
 			return nil, err
 		}
 	}
 	meter := progress.Start("verify", v.Stderr, v.Log)
 	opts.Progress = meter
 	result, err := verify.Check(ctx, cfg, opts)
-	if meter.Stop(); err != nil {
+	meter.Stop()
+	if err != nil {
 		return nil, err
 	}
 	if v.scope.DSID != "" && len(result.Tables) == 0 && result.OK {

@@ -16,8 +16,9 @@ func (f *Feed) openArchive() error {
 	if err != nil {
 		return err
 	}
-	if f.Records = a; f.Kafka != nil {
-		f.Records = &joined{feed: f, archive: a}
+	f.Records = a
+	if f.Kafka != nil {
+		f.Records = &joinedLog{feed: f, archive: a}
 	}
 	for _, stream := range EventStreams() {
 		for _, dir := range a.Earlier(f.Topic(stream)) {
@@ -29,22 +30,22 @@ func (f *Feed) openArchive() error {
 
 // Archive returns the archive by itself, or nil if there is none.
 func (f *Feed) Archive() *archive.Reader {
-	if j, ok := f.Records.(*joined); ok {
+	if j, ok := f.Records.(*joinedLog); ok {
 		return j.archive
 	}
 	a, _ := f.Records.(*archive.Reader)
 	return a
 }
 
-// joined is Kafka for all that Kafka still holds, and the archive for the rest.
+// joinedLog is Kafka for all that Kafka still holds, and the archive for the rest.
 // Read returns an *archive.Hole for offsets that neither has.
-type joined struct {
+type joinedLog struct {
 	feed    *Feed
 	archive *archive.Reader
 	warned  sync.Map // by kafka.Partition
 }
 
-func (j *joined) Partitions(ctx context.Context, topic string) (int, error) {
+func (j *joinedLog) Partitions(ctx context.Context, topic string) (int, error) {
 	archived, err := j.archive.Partitions(ctx, topic)
 	if err != nil {
 		return 0, err
@@ -53,35 +54,35 @@ func (j *joined) Partitions(ctx context.Context, topic string) (int, error) {
 	return max(n, archived), err
 }
 
-// An extent is the bounds of a joined partition, and the seam at which Kafka's
-// part begins. If Kafka does not have the partition, that is kafka.Forever.
-type extent struct{ start, seam, end, archived int64 }
+// joinedBounds are a partition's offsets in a joinedLog. kafkaStart is where Kafka's
+// part begins, or kafka.Forever if Kafka does not have the partition.
+type joinedBounds struct{ start, kafkaStart, end, archiveEnd int64 }
 
-func (j *joined) extent(ctx context.Context, p kafka.Partition) (e extent, err error) {
+func (j *joinedLog) bounds(ctx context.Context, p kafka.Partition) (e joinedBounds, err error) {
 	n, err := j.feed.Kafka.Partitions(ctx, p.Topic)
 	if err == nil && p.Index < n {
-		e.seam, e.end, err = j.feed.Kafka.Bounds(ctx, p)
+		e.kafkaStart, e.end, err = j.feed.Kafka.Bounds(ctx, p)
 	}
 	if err == nil {
-		e.start, e.archived, err = j.archive.Bounds(ctx, p)
+		e.start, e.archiveEnd, err = j.archive.Bounds(ctx, p)
 	}
 	switch {
 	case p.Index >= n:
-		e.seam, e.end = kafka.Forever, e.archived
-	case e.archived == 0 || e.seam < e.start:
-		e.start = e.seam
+		e.kafkaStart, e.end = kafka.Forever, e.archiveEnd
+	case e.archiveEnd == 0 || e.kafkaStart < e.start:
+		e.start = e.kafkaStart
 	}
 	return e, err
 }
 
-func (j *joined) Bounds(ctx context.Context, p kafka.Partition) (start, end int64, err error) {
+func (j *joinedLog) Bounds(ctx context.Context, p kafka.Partition) (start, end int64, err error) {
 	// The archive first, so that a live one cannot be ahead of the topic.
-	_, archived, err := j.archive.Bounds(ctx, p)
+	_, archiveEnd, err := j.archive.Bounds(ctx, p)
 	if err != nil {
 		return 0, 0, err
 	}
-	e, err := j.extent(ctx, p)
-	if err == nil && archived > e.end {
+	e, err := j.bounds(ctx, p)
+	if err == nil && archiveEnd > e.end {
 		if _, warned := j.warned.LoadOrStore(p, true); !warned {
 			j.feed.Log.Warn("the archive goes further than the topic, which was made anew or cut short; to read the archive alone, give no --brokers", "partition", p.String())
 		}
@@ -89,33 +90,34 @@ func (j *joined) Bounds(ctx context.Context, p kafka.Partition) (start, end int6
 	return e.start, e.end, err
 }
 
-func (j *joined) OffsetAt(ctx context.Context, p kafka.Partition, t time.Time) (int64, error) {
-	e, err := j.extent(ctx, p)
+func (j *joinedLog) OffsetAt(ctx context.Context, p kafka.Partition, t time.Time) (int64, error) {
+	e, err := j.bounds(ctx, p)
 	if err != nil {
 		return 0, err
 	}
 	offset, err := j.archive.OffsetAt(ctx, p, t)
-	if err != nil || e.seam == kafka.Forever || offset >= 0 && offset < e.seam {
+	if err != nil || e.kafkaStart == kafka.Forever || offset >= 0 && offset < e.kafkaStart {
 		return offset, err
 	}
 	offset, err = j.feed.Kafka.OffsetAt(ctx, p, t)
-	if offset == e.seam && e.archived > 0 {
-		offset = min(offset, e.archived) // the time may lie in a hole before the seam
+	if offset == e.kafkaStart && e.archiveEnd > 0 {
+		offset = min(offset, e.archiveEnd) // the time may lie in a hole before Kafka's part
 	}
 	return offset, err
 }
 
-func (j *joined) Read(ctx context.Context, p kafka.Partition, from, to int64, each func([]kafka.Record, kafka.Progress) error) error {
-	e, err := j.extent(ctx, p)
+func (j *joinedLog) Read(ctx context.Context, p kafka.Partition, from, to int64, each func([]kafka.Record, kafka.Progress) error) error {
+	e, err := j.bounds(ctx, p)
 	if err != nil {
 		return err
 	}
-	if from < e.seam {
-		err := j.archive.Read(ctx, p, from, min(to, e.seam), func(records []kafka.Record, at kafka.Progress) error {
+	if from < e.kafkaStart {
+		err := j.archive.Read(ctx, p, from, min(to, e.kafkaStart), func(records []kafka.Record, at kafka.Progress) error {
 			at.End = max(at.End, e.end)
 			return each(records, at)
 		})
-		if from = e.seam; err != nil || from >= to {
+		from = e.kafkaStart
+		if err != nil || from >= to {
 			return err
 		}
 	}
@@ -125,7 +127,7 @@ func (j *joined) Read(ctx context.Context, p kafka.Partition, from, to int64, ea
 	})
 	if errors.Is(err, kafka.ErrOutOfRange) {
 		// If retention overtook the reader, the archive may have what it removed.
-		if e, boundsErr := j.extent(ctx, p); boundsErr == nil && from < e.seam {
+		if e, boundsErr := j.bounds(ctx, p); boundsErr == nil && from < e.kafkaStart {
 			return j.Read(ctx, p, from, to, each)
 		}
 	}

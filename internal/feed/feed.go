@@ -202,7 +202,8 @@ func (f *Feed) Decode(ctx context.Context, p kafka.Partition, r *kafka.Record) (
 	if err != nil && !errors.Is(err, found) {
 		return nil, err
 	}
-	if e, err = f.Decoder.Decode(ctx, r.Value); errors.Is(err, schemas.ErrUnknownSchema) {
+	e, err = f.Decoder.Decode(ctx, r.Value)
+	if errors.Is(err, schemas.ErrUnknownSchema) {
 		return nil, refusal.State(err, "read it with the release of auditfeed that wrote it, or a later one")
 	}
 	return e, err

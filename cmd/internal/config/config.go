@@ -105,7 +105,7 @@ type Jobs struct {
 	Runs bool `yaml:"runs"`
 }
 
-// Export settles what a file: source leaves open.
+// Export says how to read a file: source, where the file itself does not.
 type Export struct {
 	DateOrder string            `yaml:"date_order"`
 	TimeZone  string            `yaml:"time_zone"`
@@ -150,8 +150,8 @@ const DefaultSource = "warehouse"
 
 var sourceName = regexp.MustCompile(`^[A-Za-z0-9._-]{1,64}$`)
 
-// Settle fills in the defaults, and refuses what no verb could use.
-func (c *Config) Settle() error {
+// Normalize fills in the defaults, and refuses what no verb could use.
+func (c *Config) Normalize() error {
 	c.Feed = cmp.Or(c.Feed, "auditfeed")
 	c.Checkpoint = cmp.Or(c.Checkpoint, "kafka")
 	c.RetryFor = cmp.Or(c.RetryFor, 2*time.Minute)
@@ -183,7 +183,7 @@ func (c *Config) Settle() error {
 		errs = append(errs, oneOf("role under kafka.groups", role, Publisher, Alerter))
 	}
 	for i := range c.Sources {
-		errs = append(errs, c.settleSource(&c.Sources[i], c.Sources[:i]))
+		errs = append(errs, c.normalizeSource(&c.Sources[i], c.Sources[:i]))
 	}
 	return cmp.Or(errs...)
 }
@@ -195,7 +195,7 @@ func oneOf(what, value string, valid ...string) error {
 	return refusal.Setting(fmt.Errorf("unknown %s %.40q", what, value), strict.Suggest(value, valid))
 }
 
-func (c *Config) settleSource(s *Source, earlier []Source) error {
+func (c *Config) normalizeSource(s *Source, earlier []Source) error {
 	s.Name = cmp.Or(s.Name, DefaultSource)
 	s.WAL.Poll = cmp.Or(s.WAL.Poll, s.Poll, c.Poll, 5*time.Second)
 	s.DDL.Poll = cmp.Or(s.DDL.Poll, s.Poll, c.Poll, time.Minute)

@@ -31,16 +31,16 @@ func (s *setting) Set(v string) error { s.values = append(s.values, v); return n
 func (s *setting) String() string     { return "" }
 func (s *setting) Type() string       { return s.kind }
 
-// last is for a flag whose last value wins.
-func last(set func(c *Config, v string) error) func(*Config, []string) error {
+// lastValue is for a flag whose last value wins.
+func lastValue(set func(c *Config, v string) error) func(*Config, []string) error {
 	return func(c *Config, values []string) error { return set(c, values[len(values)-1]) }
 }
 
-func text(field func(*Config) *string) func(*Config, []string) error {
-	return last(func(c *Config, v string) error { *field(c) = v; return nil })
+func stringSetting(field func(*Config) *string) func(*Config, []string) error {
+	return lastValue(func(c *Config, v string) error { *field(c) = v; return nil })
 }
 
-func exports(set func(*Export, string) error) func(*Config, []string) error {
+func exportSetting(set func(*Export, string) error) func(*Config, []string) error {
 	return func(c *Config, values []string) (err error) {
 		for i := range c.Sources {
 			for _, v := range values {
@@ -51,7 +51,7 @@ func exports(set func(*Export, string) error) func(*Config, []string) error {
 	}
 }
 
-func duration(v string, least time.Duration) (time.Duration, error) {
+func parseDuration(v string, least time.Duration) (time.Duration, error) {
 	d, err := time.ParseDuration(v)
 	if err != nil || d < least {
 		return 0, errors.New("give a positive duration with its unit, such as 500ms, 30s or 5m")
@@ -64,38 +64,39 @@ func NewFlags(set *pflag.FlagSet) *Flags {
 	f := &Flags{settings: []*setting{
 		{name: "source", kind: "URL", usage: "snowflake://, databricks://, postgres://, sqlite:PATH or file:PATH", apply: setSource},
 		{name: "brokers", kind: "HOST:PORT,...", usage: "the Kafka brokers", apply: func(c *Config, v []string) error { c.Brokers = v; return nil }},
-		{name: "feed", kind: "NAME", usage: `the start of the names of topics and groups (default "auditfeed")`, apply: text(func(c *Config) *string { return &c.Feed })},
-		{name: "registry", kind: "URL", usage: "a schema registry, for Confluent's framing", apply: text(func(c *Config) *string { return &c.Registry.URL })},
-		{name: "checkpoint", kind: "STORE", usage: "kafka or file:DIR (default kafka)", apply: text(func(c *Config) *string { return &c.Checkpoint })},
-		{name: "sign-key", kind: "FILE", usage: "the private key that signs the feed", apply: text(func(c *Config) *string { return &c.SignKey })},
+		{name: "feed", kind: "NAME", usage: `the start of the names of topics and groups (default "auditfeed")`, apply: stringSetting(func(c *Config) *string { return &c.Feed })},
+		{name: "registry", kind: "URL", usage: "a schema registry, for Confluent's framing", apply: stringSetting(func(c *Config) *string { return &c.Registry.URL })},
+		{name: "checkpoint", kind: "STORE", usage: "kafka or file:DIR (default kafka)", apply: stringSetting(func(c *Config) *string { return &c.Checkpoint })},
+		{name: "sign-key", kind: "FILE", usage: "the private key that signs the feed", apply: stringSetting(func(c *Config) *string { return &c.SignKey })},
 		{name: "public-key", kind: "FILE", usage: "a key that the feed is or was signed with; may be repeated", apply: func(c *Config, v []string) error {
 			c.PublicKeys = strings.Split(strings.Join(v, ","), ",")
 			return nil
 		}},
-		{name: "allow-unsigned", kind: "bool", usage: "with --public-key, also read what came before the feed was first signed", apply: last(func(c *Config, v string) (err error) {
-			if c.AllowUnsigned, err = strconv.ParseBool(v); err != nil {
+		{name: "allow-unsigned", kind: "bool", usage: "with --public-key, also read what came before the feed was first signed", apply: lastValue(func(c *Config, v string) (err error) {
+			c.AllowUnsigned, err = strconv.ParseBool(v)
+			if err != nil {
 				return errors.New("give true or false")
 			}
 			return nil
 		})},
-		{name: "archive", kind: "DIR", usage: "an archive to read together with the topics", apply: text(func(c *Config) *string { return &c.Archive })},
-		{name: "poll", kind: "DURATION", usage: "how often to look for changes (default 5s for edits, 1m for DDL and jobs)", apply: last(func(c *Config, v string) (err error) {
-			c.Poll, err = duration(v, 1)
+		{name: "archive", kind: "DIR", usage: "an archive to read together with the topics", apply: stringSetting(func(c *Config) *string { return &c.Archive })},
+		{name: "poll", kind: "DURATION", usage: "how often to look for changes (default 5s for edits, 1m for DDL and jobs)", apply: lastValue(func(c *Config, v string) (err error) {
+			c.Poll, err = parseDuration(v, 1)
 			return err
 		})},
-		{name: "gap-wait", kind: "DURATION", usage: "how long a table waits for a missing edit number (default 30s)", apply: last(func(c *Config, v string) error {
-			d, err := duration(v, 0)
+		{name: "gap-wait", kind: "DURATION", usage: "how long a table waits for a missing edit number (default 30s)", apply: lastValue(func(c *Config, v string) error {
+			d, err := parseDuration(v, 0)
 			c.GapWait = &d
 			return err
 		})},
-		{name: "http", kind: "ADDR", usage: "where run, forward and alert serve metrics and probes, and run its status page", apply: text(func(c *Config) *string { return &c.HTTP.Addr })},
-		{name: "date-order", kind: "ORDER", usage: "in an export, whether 03/04/26 is dmy, mdy or ymd", apply: exports(func(e *Export, v string) error { e.DateOrder = v; return nil })},
-		{name: "time-zone", kind: "NAME", usage: "in an export, the zone of times that have none (default UTC)", apply: exports(func(e *Export, v string) error { e.TimeZone = v; return nil })},
-		{name: "encoding", kind: "NAME", usage: "an export's encoding, if it is neither Unicode nor Windows-1252", apply: exports(func(e *Export, v string) error { e.Encoding = v; return nil })},
-		{name: "decimal", kind: "MARK", usage: "in an export, whether the decimal mark is a point or a comma", apply: exports(func(e *Export, v string) error { e.Decimal = v; return nil })},
-		{name: "column", kind: "COLUMN=HEADER", usage: "in an export, the header of a WAL column; may be repeated", apply: exports(setColumn)},
-		{name: "log-level", kind: "LEVEL", usage: "debug, info, warn or error (default info)", apply: text(func(c *Config) *string { return &c.Log.Level })},
-		{name: "log-format", kind: "FORMAT", usage: "text or json (default text)", apply: text(func(c *Config) *string { return &c.Log.Format })},
+		{name: "http", kind: "ADDR", usage: "where run, forward and alert serve metrics and probes, and run its status page", apply: stringSetting(func(c *Config) *string { return &c.HTTP.Addr })},
+		{name: "date-order", kind: "ORDER", usage: "in an export, whether 03/04/26 is dmy, mdy or ymd", apply: exportSetting(func(e *Export, v string) error { e.DateOrder = v; return nil })},
+		{name: "time-zone", kind: "NAME", usage: "in an export, the zone of times that have none (default UTC)", apply: exportSetting(func(e *Export, v string) error { e.TimeZone = v; return nil })},
+		{name: "encoding", kind: "NAME", usage: "an export's encoding, if it is neither Unicode nor Windows-1252", apply: exportSetting(func(e *Export, v string) error { e.Encoding = v; return nil })},
+		{name: "decimal", kind: "MARK", usage: "in an export, whether the decimal mark is a point or a comma", apply: exportSetting(func(e *Export, v string) error { e.Decimal = v; return nil })},
+		{name: "column", kind: "COLUMN=HEADER", usage: "in an export, the header of a WAL column; may be repeated", apply: exportSetting(setColumn)},
+		{name: "log-level", kind: "LEVEL", usage: "debug, info, warn or error (default info)", apply: stringSetting(func(c *Config) *string { return &c.Log.Level })},
+		{name: "log-format", kind: "FORMAT", usage: "text or json (default text)", apply: stringSetting(func(c *Config) *string { return &c.Log.Format })},
 	}}
 	set.StringVar(&f.file, "config", "", "a YAML `FILE` of settings")
 	for _, s := range f.settings {
@@ -114,7 +115,8 @@ func setSource(c *Config, urls []string) error {
 	if len(c.Sources) != 1 {
 		c.Sources = make([]Source, 1)
 	}
-	if c.Sources[0].URL = urls[0]; urls[0] == "" {
+	c.Sources[0].URL = urls[0]
+	if urls[0] == "" {
 		return errors.New("give a URL")
 	}
 	return nil
@@ -151,7 +153,8 @@ func (f *Flags) Load(set *pflag.FlagSet, env strict.Env) (*Config, error) {
 		return nil, err
 	}
 	if c.Source != nil {
-		c.Source, c.Sources = nil, append([]Source{*c.Source}, c.Sources...)
+		c.Sources = append([]Source{*c.Source}, c.Sources...)
+		c.Source = nil
 	}
 	for _, s := range f.settings {
 		if len(s.values) == 0 {
@@ -161,5 +164,5 @@ func (f *Flags) Load(set *pflag.FlagSet, env strict.Env) (*Config, error) {
 			return nil, refusal.Setting(fmt.Errorf("--%s is not valid", s.name), err.Error())
 		}
 	}
-	return c, c.Settle()
+	return c, c.Normalize()
 }

@@ -76,13 +76,13 @@ type Registry struct {
 
 // Secret returns the password or the token, or nil if there is neither.
 func (r *Registry) Secret() Secret {
-	return reader(secret.Ref{Value: cmp.Or(r.Password, r.Token), File: cmp.Or(r.PasswordFile, r.TokenFile)})
+	return secretReader(secret.Ref{Value: cmp.Or(r.Password, r.Token), File: cmp.Or(r.PasswordFile, r.TokenFile)})
 }
 
 // Secret reads a password or token anew at each call.
 type Secret = func(context.Context) (string, error)
 
-func reader(ref secret.Ref) Secret {
+func secretReader(ref secret.Ref) Secret {
 	if ref.IsZero() {
 		return nil
 	}
@@ -107,7 +107,8 @@ func (t *TLS) Load() (*tls.Config, error) {
 	cfg := &tls.Config{ServerName: t.ServerName, MinVersion: tls.VersionTLS12}
 	if t.CAFile != "" {
 		pem, err := os.ReadFile(t.CAFile)
-		if cfg.RootCAs = x509.NewCertPool(); err != nil || !cfg.RootCAs.AppendCertsFromPEM(pem) {
+		cfg.RootCAs = x509.NewCertPool()
+		if err != nil || !cfg.RootCAs.AppendCertsFromPEM(pem) {
 			return nil, refusal.Setting(cmp.Or(err, fmt.Errorf("%s holds no certificate", t.CAFile)), "set tls.ca_file to a PEM file")
 		}
 	}
@@ -145,9 +146,9 @@ type SASL struct {
 // Secret returns the password or the token, or nil if there is neither.
 func (s *SASL) Secret() Secret {
 	if s.TokenURL == "" {
-		return reader(secret.Ref{Value: cmp.Or(s.Password, s.Token), File: cmp.Or(s.PasswordFile, s.TokenFile)})
+		return secretReader(secret.Ref{Value: cmp.Or(s.Password, s.Token), File: cmp.Or(s.PasswordFile, s.TokenFile)})
 	}
-	tokens := oauth2.ReuseTokenSourceWithExpiry(nil, issuer{s}, time.Minute)
+	tokens := oauth2.ReuseTokenSourceWithExpiry(nil, tokenSource{s}, time.Minute)
 	return func(context.Context) (string, error) {
 		token, err := tokens.Token()
 		if err != nil {
@@ -157,10 +158,10 @@ func (s *SASL) Secret() Secret {
 	}
 }
 
-// issuer gets tokens by OAuth's client credentials grant.
-type issuer struct{ *SASL }
+// tokenSource gets tokens by OAuth's client credentials grant.
+type tokenSource struct{ *SASL }
 
-func (i issuer) Token() (*oauth2.Token, error) {
+func (i tokenSource) Token() (*oauth2.Token, error) {
 	if u, err := secret.ParseURL(i.TokenURL); err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "" {
 		return nil, refusal.Setting(errors.New("kafka.sasl.token_url is not an http:// or https:// URL"), "give the issuer's token endpoint")
 	}

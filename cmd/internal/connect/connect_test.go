@@ -30,7 +30,7 @@ var noElection = connect.Election{Role: config.Publisher, Skip: true}
 // newOpener names a feed that does not exist yet.
 func newOpener(t *testing.T) connect.Opener {
 	c := &config.Config{Brokers: broker.Addrs(t), Feed: broker.Feed(), Kafka: config.Kafka{Partitions: 1}}
-	must(t, c.Settle())
+	must(t, c.Normalize())
 	return connect.Opener{Config: c, Log: slog.New(slog.DiscardHandler), RetryFor: time.Minute}
 }
 

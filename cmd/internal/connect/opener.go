@@ -59,13 +59,16 @@ func (o Opener) settings() feed.Config {
 // ReaderConfig returns the settings for reading the feed.
 func (o Opener) ReaderConfig() (cfg consumer.Config, err error) {
 	cfg = consumer.Config(o.settings())
-	if cfg.TLS, err = o.Config.Kafka.TLS.Load(); err != nil {
+	cfg.TLS, err = o.Config.Kafka.TLS.Load()
+	if err != nil {
 		return cfg, err
 	}
-	if cfg.RegistryTLS, err = o.Config.Registry.TLS.Load(); err != nil {
+	cfg.RegistryTLS, err = o.Config.Registry.TLS.Load()
+	if err != nil {
 		return cfg, err
 	}
-	if cfg.PublicKeys, err = seal.ReadPublic(o.Config.PublicKeys...); err != nil {
+	cfg.PublicKeys, err = seal.ReadPublic(o.Config.PublicKeys...)
+	if err != nil {
 		return cfg, err
 	}
 	// A reader that shares the publisher's file knows the earlier keys from
@@ -118,7 +121,8 @@ func (o Opener) SignKey() (ed25519.PrivateKey, error) {
 // Kafka opens the brokers alone, even if the registry's settings or the keys are wrong.
 func (o Opener) Kafka() (_ *kafka.Client, err error) {
 	cfg := o.settings()
-	if cfg.TLS, err = o.Config.Kafka.TLS.Load(); err != nil {
+	cfg.TLS, err = o.Config.Kafka.TLS.Load()
+	if err != nil {
 		return nil, err
 	}
 	return cfg.NewKafka()
@@ -127,7 +131,8 @@ func (o Opener) Kafka() (_ *kafka.Client, err error) {
 // Registry opens the schema registry alone, even if Kafka's settings or the keys are wrong.
 func (o Opener) Registry() (_ *registry.Client, err error) {
 	cfg := o.settings()
-	if cfg.RegistryTLS, err = o.Config.Registry.TLS.Load(); err != nil {
+	cfg.RegistryTLS, err = o.Config.Registry.TLS.Load()
+	if err != nil {
 		return nil, err
 	}
 	return cfg.NewRegistry()

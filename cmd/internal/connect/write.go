@@ -90,7 +90,8 @@ func (ws *Writers) writer(ctx context.Context, stream string) (_ *journal.Writer
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
 	if ws.store == nil {
-		if ws.store, err = ws.feed.ensureStore(ctx); err != nil {
+		ws.store, err = ws.feed.ensureStore(ctx)
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -23,8 +23,8 @@ type DeadLetters struct {
 	router kafka.Router // nil until the topic is known to exist
 }
 
-// longestReason keeps a letter's headers small enough for any topic.
-const longestReason = 300
+// maxReason keeps a dead letter's headers small enough for any topic.
+const maxReason = 300
 
 func (d *DeadLetters) keep(ctx context.Context, x Rejected) error {
 	if d.router == nil {
@@ -38,9 +38,9 @@ func (d *DeadLetters) keep(ctx context.Context, x Rejected) error {
 		d.router = kafka.NewRouter(topic.Partitions)
 	}
 	to := d.Client.Appender(kafka.Partition{Topic: d.Spec.Name, Index: d.router.Route([]byte(x.Event.EventKey))}, kafka.Anonymous)
-	_, err := to.Append(ctx, []kafka.Record{d.letter(x, true)})
+	_, err := to.Append(ctx, []kafka.Record{d.record(x, true)})
 	if errors.Is(err, kafka.ErrTooLarge) {
-		_, err = to.Append(ctx, []kafka.Record{d.letter(x, false)})
+		_, err = to.Append(ctx, []kafka.Record{d.record(x, false)})
 	}
 	if errors.Is(err, kafka.ErrTooLarge) {
 		return refusal.Setting(fmt.Errorf("the topic %s is too small for a dead letter's headers", d.Spec.Name), "raise its max.message.bytes")
@@ -51,9 +51,9 @@ func (d *DeadLetters) keep(ctx context.Context, x Rejected) error {
 	return err
 }
 
-// letter has the event as JSON. Without whole, or if JSON cannot express the
-// event, it has only what finds the event in the feed, where it still is.
-func (d *DeadLetters) letter(x Rejected, whole bool) kafka.Record {
+// record returns a dead letter, with the event as JSON. Without whole, or if JSON cannot
+// express the event, it has only what finds the event in the feed, where it still is.
+func (d *DeadLetters) record(x Rejected, whole bool) kafka.Record {
 	r := kafka.Record{Time: d.Now(), Key: []byte(x.Event.EventKey)}
 	var err error
 	if whole {
@@ -61,7 +61,7 @@ func (d *DeadLetters) letter(x Rejected, whole bool) kafka.Record {
 	}
 	if !whole || err != nil {
 		e := x.Event
-		r.Key = []byte(inert.Clip(e.EventKey, longestReason))
+		r.Key = []byte(inert.Clip(e.EventKey, maxReason))
 		r.Value, _ = schemas.AppendJSON(nil, &schemas.Event{ // nothing in it can fail
 			EventID: e.EventID, Kind: e.Kind, Feed: e.Feed, Generation: e.Generation, EventKey: string(r.Key), Seq: e.Seq,
 			PublishedAt: e.PublishedAt, Truncated: true,
@@ -70,7 +70,7 @@ func (d *DeadLetters) letter(x Rejected, whole bool) kafka.Record {
 	for _, h := range [][2]string{
 		{"dead_letter", "1"}, // the version of this layout
 		{"event_id", x.Event.EventID},
-		{"reason", inert.Clip(x.Reason, longestReason)},
+		{"reason", inert.Clip(x.Reason, maxReason)},
 		{"sink", x.Sink},
 		{"topic", x.Topic},
 		{"partition", strconv.Itoa(x.Partition)},

@@ -22,7 +22,7 @@ type Route struct {
 	Sink   sink.Sink
 	// SinkName holds no secret.
 	SinkName string
-	// RetryFor is how long the sink may be unwell. Zero is without end.
+	// RetryFor is how long the sink may keep failing. Zero is without end.
 	RetryFor time.Duration
 	Log      *slog.Logger
 	// Observer may be nil.
@@ -66,8 +66,8 @@ type Rejected struct {
 	Offset        int64
 }
 
-// setAside keeps a rejected event. If it fails, it is called again.
-type setAside func(context.Context, Rejected) error
+// deadLetterFunc stores a rejected event. If it fails, it is called again.
+type deadLetterFunc func(context.Context, Rejected) error
 
 // grace is how long a write may go on after it is told to stop, so that a clean
 // stop or a rebalance repeats nothing. It is less than the shortest session of a
@@ -76,10 +76,10 @@ const grace = 4 * time.Second
 
 // options are what every verb asks of the reader.
 func (r *Route) options() consumer.Options {
-	return consumer.Options{Streams: r.Filter.streams(), Heartbeats: r.Filter.heartbeats, OnProblem: r.report}
+	return consumer.Options{Streams: r.Filter.streams(), Heartbeats: r.Filter.heartbeats, OnProblem: r.logProblem}
 }
 
-func (r *Route) report(p consumer.Problem) error {
+func (r *Route) logProblem(p consumer.Problem) error {
 	r.Log.Warn(problemMessages[p.Kind], "problem", p.Kind, "topic", p.Topic, "partition", p.Partition,
 		"first_offset", p.First, "last_offset", p.Last, "detail", p.Detail)
 	return nil
@@ -95,17 +95,17 @@ var problemMessages = map[string]string{
 
 // send returns nil once each event of b is with the sink, or has been logged as
 // rejected and given to keep, which may be nil.
-func (r *Route) send(ctx context.Context, b *consumer.Batch, keep setAside) error {
+func (r *Route) send(ctx context.Context, b *consumer.Batch, keep deadLetterFunc) error {
 	if len(b.Events) == 0 {
 		r.handled(0, 0)
 		return nil
 	}
-	lingering, cancel := linger(ctx)
+	graceCtx, cancel := withGrace(ctx)
 	defer cancel()
-	patience := retry.Policy{For: r.RetryFor, Log: r.Log}
+	policy := retry.Policy{For: r.RetryFor, Log: r.Log}
 	var rejections []sink.Rejection
-	err := patience.Do(ctx, "write to "+r.SinkName, func() (err error) {
-		rejections, err = r.Sink.Write(lingering, b.Events)
+	err := policy.Do(ctx, "write to "+r.SinkName, func() (err error) {
+		rejections, err = r.Sink.Write(graceCtx, b.Events)
 		r.wrote(err)
 		return err
 	})
@@ -122,7 +122,7 @@ func (r *Route) send(ctx context.Context, b *consumer.Batch, keep setAside) erro
 		if keep == nil {
 			continue
 		}
-		if err := patience.Do(ctx, "keep a dead letter", func() error { return keep(lingering, x) }); err != nil {
+		if err := policy.Do(ctx, "keep a dead letter", func() error { return keep(graceCtx, x) }); err != nil {
 			return err
 		}
 	}
@@ -130,17 +130,17 @@ func (r *Route) send(ctx context.Context, b *consumer.Batch, keep setAside) erro
 	return nil
 }
 
-// linger returns a context that ends a grace after ctx does.
-func linger(ctx context.Context) (context.Context, context.CancelFunc) {
-	lingering, cancel := context.WithCancel(context.WithoutCancel(ctx))
+// withGrace returns a context that ends when ctx has been done for the grace period.
+func withGrace(ctx context.Context) (context.Context, context.CancelFunc) {
+	graceCtx, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	timer := time.AfterFunc(grace, cancel)
 	timer.Stop()
 	stop := context.AfterFunc(ctx, func() { timer.Reset(grace) })
-	return lingering, func() { stop(); timer.Stop(); cancel() }
+	return graceCtx, func() { stop(); timer.Stop(); cancel() }
 }
 
-// retain drops the events of b that keep refuses.
-func retain(b *consumer.Batch, keep func(e *schemas.Event, offset int64) bool) {
+// filterBatch drops the events of b that keep refuses.
+func filterBatch(b *consumer.Batch, keep func(e *schemas.Event, offset int64) bool) {
 	n := 0
 	for i, e := range b.Events {
 		if keep(e, b.Offsets[i]) {
@@ -153,14 +153,14 @@ func retain(b *consumer.Batch, keep func(e *schemas.Event, offset int64) bool) {
 }
 
 // handler filters each Batch and sends what is left.
-func (r *Route) handler(keep setAside) consumer.Handler {
+func (r *Route) handler(keep deadLetterFunc) consumer.Handler {
 	return func(ctx context.Context, b *consumer.Batch) error {
-		retain(b, func(e *schemas.Event, _ int64) bool { return r.Filter.Match(e) })
+		filterBatch(b, func(e *schemas.Event, _ int64) bool { return r.Filter.Match(e) })
 		return r.send(ctx, b, keep)
 	}
 }
 
-// partition is a Position without its place.
+// partition is a Position without its offset.
 type partition struct {
 	topic string
 	index int

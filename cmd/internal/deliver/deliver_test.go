@@ -101,9 +101,10 @@ func (r *rig) logged(want bool, text string) {
 }
 
 func (r *rig) replay(ctx context.Context, s Selection, resume string, offsets ...string) (err error) {
-	p := Replaying{Topic: func(stream string) string { return r.feed.Name + "." + stream }}
-	if p.Spans, err = ParseSpans(offsets); err == nil && resume != "" {
-		p.Bookmark, err = OpenBookmark(resume, "same")
+	p := ReplayOptions{Topic: func(stream string) string { return r.feed.Name + "." + stream }}
+	p.Spans, err = ParseSpans(offsets)
+	if err == nil && resume != "" {
+		p.ResumeFile, err = OpenResumeFile(resume, "same")
 	}
 	r.must(err)
 	return r.route(s).Replay(ctx, p)
@@ -114,7 +115,7 @@ func (r *rig) deadLetters() *DeadLetters {
 }
 
 func (r *rig) forward(ctx context.Context, once bool) error {
-	return r.route(Selection{}).Forward(ctx, Forwarding{Group: r.feed.Name + ".g", Once: once}, r.deadLetters())
+	return r.route(Selection{}).Forward(ctx, ForwardOptions{Group: r.feed.Name + ".g", Once: once}, r.deadLetters())
 }
 
 func TestAReplayTakesRangesOfOffsetsInsideBatches(t *testing.T) {
@@ -145,7 +146,8 @@ func TestAnInterruptedReplayGoesOnWithoutLossOrRepeat(t *testing.T) {
 
 	writes := 0
 	r.before = func(context.Context) error {
-		if writes++; writes > 1 {
+		writes++
+		if writes > 1 {
 			return refusal.Setting(errors.New("the token has expired"), "")
 		}
 		return nil
@@ -195,14 +197,15 @@ func TestAnOutageIsWaitedOutUpToTheLimit(t *testing.T) {
 	r := newRig(t)
 	written, failures := r.p.Write(3), 1<<30
 	r.before = func(context.Context) error {
-		if failures--; failures >= 0 {
+		failures--
+		if failures >= 0 {
 			return errors.New("connection refused")
 		}
 		return nil
 	}
 	impatient := r.route(Selection{})
 	impatient.RetryFor = 100 * time.Millisecond
-	err := impatient.Forward(t.Context(), Forwarding{Group: r.feed.Name + ".g", Once: true}, r.deadLetters())
+	err := impatient.Forward(t.Context(), ForwardOptions{Group: r.feed.Name + ".g", Once: true}, r.deadLetters())
 	if err == nil || !strings.Contains(err.Error(), "write to rig: gave up after 100ms: connection refused") {
 		t.Fatal(err)
 	}
@@ -243,7 +246,7 @@ func TestAWriteUnderWayAtARebalanceIsNotRepeated(t *testing.T) {
 	writing, route := make(chan struct{}), r.route(Selection{})
 	first.Go(func() {
 		// The handler's own context shows when the rebalance begins.
-		_ = route.share(ctx, Forwarding{Group: r.feed.Name + ".g"}, route.options(), func(round context.Context, b *consumer.Batch) error {
+		_ = route.readInGroup(ctx, ForwardOptions{Group: r.feed.Name + ".g"}, route.options(), func(round context.Context, b *consumer.Batch) error {
 			r.before = func(write context.Context) error { close(writing); <-round.Done(); return write.Err() }
 			defer func() { r.before = nil }()
 			return route.handler(nil)(round, b)
@@ -251,7 +254,7 @@ func TestAWriteUnderWayAtARebalanceIsNotRepeated(t *testing.T) {
 	})
 	<-writing
 	second := &Route{Reader: r.feed.Reader(consumer.Config{}), Sink: r, Log: slog.New(slog.DiscardHandler)}
-	r.must(second.Forward(t.Context(), Forwarding{Group: r.feed.Name + ".g", Once: true}, nil), r.took(written))
+	r.must(second.Forward(t.Context(), ForwardOptions{Group: r.feed.Name + ".g", Once: true}, nil), r.took(written))
 }
 
 func TestARejectedEventIsADeadLetterEvenIfItIsTooLarge(t *testing.T) {
@@ -274,15 +277,15 @@ func TestARejectedEventIsADeadLetterEvenIfItIsTooLarge(t *testing.T) {
 	if len(letters) != 2 {
 		t.Fatalf("there are %d dead letters", len(letters))
 	}
-	for i, letter := range letters {
+	for i, record := range letters {
 		var e schemas.Event
-		r.must(json.Unmarshal(letter.Value, &e))
-		if cut := i == 1; e.EventID != r.reject[i] || e.Truncated != cut || (e.Edit == nil) != cut || string(letter.Key) != e.EventKey {
-			t.Errorf("dead letter %d is %s", i, letter.Value)
+		r.must(json.Unmarshal(record.Value, &e))
+		if cut := i == 1; e.EventID != r.reject[i] || e.Truncated != cut || (e.Edit == nil) != cut || string(record.Key) != e.EventKey {
+			t.Errorf("dead letter %d is %s", i, record.Value)
 		}
 		want := fmt.Sprintf("[{auditfeed.dead_letter 1} {auditfeed.event_id %s} {auditfeed.reason it breaks the mapping} {auditfeed.sink rig} "+
 			"{auditfeed.topic %s} {auditfeed.partition 1} {auditfeed.offset %d}]", r.reject[i], r.q.Topic, i+1)
-		if got := fmt.Sprintf("%s", letter.Headers); got != want {
+		if got := fmt.Sprintf("%s", record.Headers); got != want {
 			t.Errorf("the headers are\n%s, want\n%s", got, want)
 		}
 	}
@@ -336,19 +339,19 @@ func TestATailShowsTheLastEventsAndThenFollows(t *testing.T) {
 	testenv.Eventually(t, func() error { return r.took(later) })
 }
 
-type tally struct{ expected, done int64 }
+type countingMeter struct{ expected, done int64 }
 
-func (c *tally) Expect(n int64) { c.expected += n }
-func (c *tally) Add(n int64)    { c.done += n }
+func (c *countingMeter) Expect(n int64) { c.expected += n }
+func (c *countingMeter) Add(n int64)    { c.done += n }
 
 func TestProgressCountsTheOffsetsOfTheRange(t *testing.T) {
 	r := newRig(t)
 	r.p.Write(1000, 500)
 	r.q.Write(7)
 	for want, spans := range map[int64][]Span{1507: nil, 100: {{"edits", 0, 950, 1049}}} {
-		meter := new(tally)
-		r.must(r.route(Selection{Ops: of("none")}).Replay(t.Context(), Replaying{Spans: spans, Topic: func(string) string { return r.p.Topic }, Meter: meter}))
-		if *meter != (tally{want, want}) {
+		meter := new(countingMeter)
+		r.must(r.route(Selection{Ops: of("none")}).Replay(t.Context(), ReplayOptions{Spans: spans, Topic: func(string) string { return r.p.Topic }, Meter: meter}))
+		if *meter != (countingMeter{want, want}) {
 			t.Errorf("%v: got %+v, want %d", spans, *meter, want)
 		}
 	}

@@ -46,14 +46,16 @@ func (s Selection) Filter(now time.Time) (f Filter, err error) {
 	list := func(flag string, given []string, split func(string) []string, spell func(string) string) (values []string) {
 		for _, text := range given {
 			for _, v := range split(text) {
-				if v = strings.TrimSpace(v); v == "" { // an unset shell variable must not select everything
+				v = strings.TrimSpace(v)
+				if v == "" { // an unset shell variable must not select everything
 					err = refusal.Setting(fmt.Errorf("--%s has an empty value", flag), "give one, or leave the flag out")
 				}
 				values = append(values, spell(v))
 			}
 		}
 		slices.Sort(values)
-		if values = slices.Compact(values); len(values) > 0 {
+		values = slices.Compact(values)
+		if len(values) > 0 {
 			f.identity += fmt.Sprintf("%s=%q ", flag, values)
 		}
 		return values
@@ -71,7 +73,8 @@ func (s Selection) Filter(now time.Time) (f Filter, err error) {
 			return f, refusal.Setting(fmt.Errorf("there is no kind %.40q", kind), strict.Suggest(kind, kinds))
 		}
 	}
-	if f.heartbeats = s.Heartbeats || slices.Contains(f.kinds, schemas.KindHeartbeat); f.heartbeats {
+	f.heartbeats = s.Heartbeats || slices.Contains(f.kinds, schemas.KindHeartbeat)
+	if f.heartbeats {
 		f.identity += "heartbeats "
 	}
 	return f, f.setRange(s, now)
@@ -89,7 +92,8 @@ func (f *Filter) setRange(s Selection, now time.Time) error {
 		if err != nil {
 			return err
 		}
-		if *bound.to = t; !IsRelative(bound.text) {
+		*bound.to = t
+		if !IsRelative(bound.text) {
 			bound.text = t.Format(time.RFC3339Nano)
 		}
 		f.identity += bound.flag + "=" + bound.text + " "

@@ -6,8 +6,8 @@ import (
 	"github.com/auditfeed/auditfeed/consumer"
 )
 
-// Forwarding says how a forwarder reads.
-type Forwarding struct {
+// ForwardOptions says how a forwarder reads.
+type ForwardOptions struct {
 	Group string
 	Start Start
 	// Once ends the forwarder when the group has caught up.
@@ -18,30 +18,31 @@ type Forwarding struct {
 
 // Forward delivers as a member of a consumer group. A position is committed only
 // once each event before it is with the sink or among the dead letters.
-func (r *Route) Forward(ctx context.Context, f Forwarding, dead *DeadLetters) error {
-	return r.share(ctx, f, r.options(), r.handler(dead.keep))
+func (r *Route) Forward(ctx context.Context, f ForwardOptions, dead *DeadLetters) error {
+	return r.readInGroup(ctx, f, r.options(), r.handler(dead.keep))
 }
 
 // Archive is Forward for a handler that keeps records as they are stored. The
 // Route needs no Sink.
-func (r *Route) Archive(ctx context.Context, f Forwarding, keep consumer.Handler) error {
-	return r.share(ctx, f, consumer.Options{Raw: true, OnProblem: r.report}, func(ctx context.Context, b *consumer.Batch) error {
-		lingering, cancel := linger(ctx)
+func (r *Route) Archive(ctx context.Context, f ForwardOptions, keep consumer.Handler) error {
+	return r.readInGroup(ctx, f, consumer.Options{Raw: true, OnProblem: r.logProblem}, func(ctx context.Context, b *consumer.Batch) error {
+		graceCtx, cancel := withGrace(ctx)
 		defer cancel()
-		err := keep(lingering, b)
-		if r.wrote(err); err == nil {
+		err := keep(graceCtx, b)
+		r.wrote(err)
+		if err == nil {
 			r.handled(len(b.Events), 0)
 		}
 		return err
 	})
 }
 
-func (r *Route) share(ctx context.Context, f Forwarding, opts consumer.Options, handle consumer.Handler) error {
-	travelled := odometer{meter: f.Meter}
+func (r *Route) readInGroup(ctx context.Context, f ForwardOptions, opts consumer.Options, handle consumer.Handler) error {
+	progress := offsetProgress{meter: f.Meter}
 	opts.Group, opts.Follow = f.Group, !f.Once
 	opts.OnStart = func(from, end []consumer.Position) {
 		r.Log.Info("forwarding", "sink", r.SinkName, "group", f.Group, "partitions", len(from))
-		travelled.start(from, end)
+		progress.start(from, end)
 		if r.Observer != nil {
 			r.Observer.Joined()
 		}
@@ -50,7 +51,7 @@ func (r *Route) share(ctx context.Context, f Forwarding, opts consumer.Options, 
 	return r.Reader.Read(ctx, opts, func(ctx context.Context, b *consumer.Batch) error {
 		err := handle(ctx, b)
 		if err == nil {
-			travelled.reach(b.Next)
+			progress.advance(b.Next)
 		}
 		return err
 	})

@@ -8,34 +8,34 @@ type Meter interface {
 	Add(n int64)
 }
 
-// odometer turns positions into a Meter's counts. It counts offsets, since how
+// offsetProgress turns positions into a Meter's counts. It counts offsets, since how
 // many events will pass a filter is not known ahead.
-type odometer struct {
+type offsetProgress struct {
 	meter Meter // may be nil
-	left  map[partition]stretch
+	left  map[partition]unreadRange
 }
 
-type stretch struct{ at, end int64 }
+type unreadRange struct{ at, end int64 }
 
-// start forgets what was left of an earlier share of the partitions.
-func (o *odometer) start(from, end []consumer.Position) {
+// start forgets what was left of an earlier assignment of partitions.
+func (o *offsetProgress) start(from, end []consumer.Position) {
 	if o.meter == nil {
 		return
 	}
 	for _, s := range o.left {
 		o.meter.Expect(s.at - s.end)
 	}
-	o.left = map[partition]stretch{}
+	o.left = map[partition]unreadRange{}
 	for i, p := range from {
-		o.left[partitionOf(p)] = stretch{p.Offset, end[i].Offset}
+		o.left[partitionOf(p)] = unreadRange{p.Offset, end[i].Offset}
 		o.meter.Expect(end[i].Offset - p.Offset)
 	}
 }
 
-func (o *odometer) reach(p consumer.Position) {
+func (o *offsetProgress) advance(p consumer.Position) {
 	s, ok := o.left[partitionOf(p)]
 	if at := min(p.Offset, s.end); ok && at > s.at {
 		o.meter.Add(at - s.at)
-		o.left[partitionOf(p)] = stretch{at, s.end}
+		o.left[partitionOf(p)] = unreadRange{at, s.end}
 	}
 }

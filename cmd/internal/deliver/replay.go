@@ -13,15 +13,15 @@ import (
 	"github.com/auditfeed/auditfeed/schemas"
 )
 
-// Replaying says what a replay reads.
-type Replaying struct {
+// ReplayOptions says what a replay reads.
+type ReplayOptions struct {
 	// Spans are as ParseSpans returns them. None means the whole feed.
 	Spans []Span
 	// Topic returns a stream's topic.
 	Topic func(stream string) string
-	// Bookmark and Meter may be nil.
-	Bookmark *Bookmark
-	Meter    Meter
+	// ResumeFile and Meter may be nil.
+	ResumeFile *ResumeFile
+	Meter      Meter
 }
 
 // readAhead is how many batches may wait for the sink. Reading goes on beside
@@ -31,15 +31,15 @@ const readAhead = 2
 // Replay delivers history up to the present end, and moves no group's position.
 // Since it writes nothing to Kafka, a rejected event is no dead letter: it is
 // logged with its offset, the rest go on, and the replay ends with an error.
-func (r *Route) Replay(ctx context.Context, p Replaying) error {
-	mark := p.Bookmark
-	if mark == nil {
-		mark = new(Bookmark)
+func (r *Route) Replay(ctx context.Context, p ReplayOptions) error {
+	resume := p.ResumeFile
+	if resume == nil {
+		resume = new(ResumeFile)
 	}
-	if err := mark.begin(&r.Filter); err != nil {
+	if err := resume.begin(&r.Filter); err != nil {
 		return err
 	}
-	x := &replay{Route: r, Replaying: p, from: slices.Clone(mark.Positions), queue: make(chan *consumer.Batch, readAhead)}
+	x := &replay{Route: r, ReplayOptions: p, from: slices.Clone(resume.Positions), queue: make(chan *consumer.Batch, readAhead)}
 	reading, stop := context.WithCancel(ctx)
 	defer stop()
 	var (
@@ -52,11 +52,12 @@ func (r *Route) Replay(ctx context.Context, p Replaying) error {
 	})
 	for b := range x.queue {
 		before := r.Rejected
-		if err = ctx.Err(); err == nil {
+		err = ctx.Err()
+		if err == nil {
 			err = r.send(ctx, b, nil)
 		}
 		if err == nil {
-			err = mark.advance(b.Next, r.Rejected-before, time.Now())
+			err = resume.advance(b.Next, r.Rejected-before, time.Now())
 		}
 		if err != nil {
 			break
@@ -67,18 +68,18 @@ func (r *Route) Replay(ctx context.Context, p Replaying) error {
 	if err == nil {
 		err = readErr
 	}
-	if err == nil && mark.Rejected > 0 {
-		err = refusal.State(fmt.Errorf("the sink rejected %d of the events, and took the rest", mark.Rejected),
+	if err == nil && resume.Rejected > 0 {
+		err = refusal.State(fmt.Errorf("the sink rejected %d of the events, and took the rest", resume.Rejected),
 			"the warnings name each one; mend the cause, then replay them with --offsets")
-		mark.Rejected = 0 // they have been told of
+		resume.Rejected = 0 // this error reports them
 	}
-	return errors.Join(err, mark.save())
+	return errors.Join(err, resume.save())
 }
 
 // replay is the reading half of Replay.
 type replay struct {
 	*Route
-	Replaying
+	ReplayOptions
 	from  []consumer.Position
 	queue chan *consumer.Batch
 }
@@ -111,44 +112,47 @@ func (x *replay) read(ctx context.Context) error {
 
 // readSpan queues the matches whose offsets are from first to last.
 func (x *replay) readSpan(ctx context.Context, opts consumer.Options, first, last int64) error {
-	travelled := odometer{meter: x.Meter}
+	progress := offsetProgress{meter: x.Meter}
 	opts.OnStart = func(from, end []consumer.Position) {
 		for i := range end {
 			end[i].Offset = max(from[i].Offset, min(end[i].Offset, last+1))
 		}
-		travelled.start(from, end)
+		progress.start(from, end)
 	}
-	// Whether what was trimmed is in a range of time shows in the event after it.
+	// With --from, trimmed records matter only if they may lie in the range of time. So
+	// the warning waits for the first event after them, and is dropped if that is too early.
 	trimmed := map[partition]consumer.Problem{}
 	defer func() {
 		for _, p := range trimmed {
-			_ = x.report(p)
+			_ = x.logProblem(p)
 		}
 	}()
 	opts.OnProblem = func(p consumer.Problem) error {
-		switch p.Last = min(p.Last, last); {
+		p.Last = min(p.Last, last)
+		switch {
 		case p.First > last:
 		case p.Kind == consumer.Trimmed && !x.Filter.from.IsZero():
 			trimmed[partition{p.Topic, p.Partition}] = p
 		default:
-			return x.report(p)
+			return x.logProblem(p)
 		}
 		return nil
 	}
 	return x.Reader.Read(ctx, opts, func(ctx context.Context, b *consumer.Batch) error {
 		if p, ok := trimmed[partitionOf(b.Next)]; ok && len(b.Events) > 0 {
-			if delete(trimmed, partitionOf(b.Next)); !b.Events[0].PublishedAt.Before(x.Filter.from) {
-				_ = x.report(p)
+			delete(trimmed, partitionOf(b.Next))
+			if !b.Events[0].PublishedAt.Before(x.Filter.from) {
+				_ = x.logProblem(p)
 			}
 		}
-		retain(b, func(e *schemas.Event, offset int64) bool {
+		filterBatch(b, func(e *schemas.Event, offset int64) bool {
 			return offset >= first && offset <= last && x.Filter.Match(e)
 		})
 		past := b.Next.Offset > last
 		if past { // the rest of this batch may belong to the next span
 			b.Next.Offset, b.Next.Chain = last+1, ""
 		}
-		travelled.reach(b.Next)
+		progress.advance(b.Next)
 		select {
 		case x.queue <- b:
 		case <-ctx.Done():

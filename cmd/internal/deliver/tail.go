@@ -18,9 +18,13 @@ const lookBack = 2000
 // many events from before the present end, and otherwise at start.
 func (r *Route) Tail(ctx context.Context, start Start, last int) (err error) {
 	opts := r.options()
-	if opts.Follow = true; last == 0 {
+	opts.Follow = true
+	if last == 0 {
 		start.apply(&opts)
-	} else if opts.From, err = r.showLast(ctx, last); err != nil {
+	} else {
+		opts.From, err = r.showLast(ctx, last)
+	}
+	if err != nil {
 		return err
 	}
 	return r.Reader.Read(ctx, opts, r.handler(nil))
@@ -38,7 +42,7 @@ func (r *Route) showLast(ctx context.Context, n int) ([]consumer.Position, error
 		if p.Kind == consumer.Trimmed { // nobody asked for those offsets
 			return nil
 		}
-		return r.report(p)
+		return r.logProblem(p)
 	}
 	next := map[partition]consumer.Position{}
 	for _, p := range ends {
@@ -54,9 +58,11 @@ func (r *Route) showLast(ctx context.Context, n int) ([]consumer.Position, error
 		next[p] = b.Next
 		for i, e := range b.Events {
 			// A clock that was set back must not reorder a key's events.
-			if newest[p] = max(newest[p], e.PublishedAt.UnixMilli()); r.Filter.Match(e) {
+			newest[p] = max(newest[p], e.PublishedAt.UnixMilli())
+			if r.Filter.Match(e) {
 				one := &consumer.Batch{Stream: b.Stream, Events: []*schemas.Event{e}, Offsets: []int64{b.Offsets[i]}, Next: b.Next}
-				found, rank[one] = append(found, one), newest[p]
+				found = append(found, one)
+				rank[one] = newest[p]
 			}
 		}
 		slices.SortStableFunc(found, func(a, b *consumer.Batch) int { return cmp.Compare(rank[a], rank[b]) })

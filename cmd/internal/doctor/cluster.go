@@ -16,17 +16,17 @@ import (
 )
 
 const (
-	// answerWait bounds a check that needs only a few requests.
-	answerWait = 10 * time.Second
-	brokerFix  = "check that every broker is up, and that this machine can reach the addresses that they advertise"
-	// roomyBatch is the size below which ordinary pastes may be cut short.
-	roomyBatch = 256 << 10
+	// requestTimeout bounds a check that needs only a few requests.
+	requestTimeout = 10 * time.Second
+	brokerFix      = "check that every broker is up, and that this machine can reach the addresses that they advertise"
+	// minAdvisedBatch is the size below which ordinary pastes may be cut short.
+	minAdvisedBatch = 256 << 10
 )
 
 // Cluster checks the connection, and a role's ACLs and topics. It returns the
 // streams whose topics are open to the role, whether or not they exist yet.
 func (r *Report) Cluster(ctx context.Context, c *kafka.Client, needs Needs, role string) (open []string) {
-	connectCtx, cancel := context.WithTimeout(ctx, max(answerWait, needs.Kafka.ConnectWait))
+	connectCtx, cancel := context.WithTimeout(ctx, max(requestTimeout, needs.Kafka.ConnectWait))
 	defer cancel()
 	brokers, err := c.Brokers(connectCtx)
 	if r.Fails("kafka", err, "check --brokers, and that no firewall is in the way") {
@@ -43,7 +43,8 @@ func (r *Report) Cluster(ctx context.Context, c *kafka.Client, needs Needs, role
 		}
 		for _, op := range acl.Operations {
 			if rights.Lack(op) {
-				forbidden[acl.Resource+acl.Name], acl.Operations = true, []kafka.Operation{op}
+				forbidden[acl.Resource+acl.Name] = true
+				acl.Operations = []kafka.Operation{op}
 				r.Fails("ACLs", fmt.Errorf("%s on %s %s is not allowed", op, acl.Resource, acl.Name), acl.command())
 			}
 		}
@@ -59,9 +60,9 @@ func (r *Report) Cluster(ctx context.Context, c *kafka.Client, needs Needs, role
 			continue
 		}
 		if slices.Contains(needs.Writes(role), stream) {
-			err = r.writtenTopic(ctx, c, name, spec, IsEvents(stream), brokers)
+			err = r.checkWrittenTopic(ctx, c, name, spec, IsEvents(stream), brokers)
 		} else {
-			err = r.readTopic(ctx, c, name, spec)
+			err = r.checkReadTopic(ctx, c, name, spec)
 		}
 		if !r.Fails(name, err, brokerFix) {
 			open = append(open, stream)
@@ -80,7 +81,7 @@ func (a ACL) granted(ctx context.Context, c *kafka.Client) (kafka.Rights, error)
 	return ask(ctx, a.Name)
 }
 
-func (r *Report) readTopic(ctx context.Context, c *kafka.Client, name string, spec kafka.Spec) error {
+func (r *Report) checkReadTopic(ctx context.Context, c *kafka.Client, name string, spec kafka.Spec) error {
 	n, err := c.Partitions(ctx, spec.Name)
 	if err == nil && n == 0 {
 		r.Warn(name, "it does not exist yet", "check --feed; its writer creates it when it starts")
@@ -90,7 +91,7 @@ func (r *Report) readTopic(ctx context.Context, c *kafka.Client, name string, sp
 	return err
 }
 
-func (r *Report) writtenTopic(ctx context.Context, c *kafka.Client, name string, spec kafka.Spec, events bool, brokers int) error {
+func (r *Report) checkWrittenTopic(ctx context.Context, c *kafka.Client, name string, spec kafka.Spec, events bool, brokers int) error {
 	t, err := c.Describe(ctx, spec.Name)
 	if err != nil {
 		return err
@@ -107,7 +108,7 @@ func (r *Report) writtenTopic(ctx context.Context, c *kafka.Client, name string,
 	if _, _, err := c.Bounds(ctx, kafka.Partition{Topic: t.Name}); err != nil {
 		return err
 	}
-	faults := judgeTopic(t, spec.Compacted, events)
+	faults := topicFaults(t, spec.Compacted, events)
 	for _, c := range faults {
 		c.Name = name
 		r.add(c)
@@ -118,8 +119,8 @@ func (r *Report) writtenTopic(ctx context.Context, c *kafka.Client, name string,
 	return nil
 }
 
-// judgeTopic returns what is wrong with a topic's settings.
-func judgeTopic(t kafka.Topic, checkpoints, events bool) (faults []Check) {
+// topicFaults returns what is wrong with a topic's settings.
+func topicFaults(t kafka.Topic, checkpoints, events bool) (faults []Check) {
 	fault := func(outcome, setting, format string, args ...any) {
 		faults = append(faults, Check{Outcome: outcome, Detail: fmt.Sprintf(format, args...), Fix: fmt.Sprintf(
 			`kafka-configs --bootstrap-server "$BROKERS" --alter --topic %s --add-config %s`, t.Name, setting)})
@@ -143,7 +144,7 @@ func judgeTopic(t kafka.Topic, checkpoints, events bool) (faults []Check) {
 	case err == nil && inSync < 2:
 		fault(Warn, "min.insync.replicas=2", "its min.insync.replicas is %d, so an acknowledged event can be lost with one broker", inSync)
 	}
-	if !checkpoints && t.MaxBatch() < roomyBatch {
+	if !checkpoints && t.MaxBatch() < minAdvisedBatch {
 		fault(Warn, "max.message.bytes=1048588", "its max.message.bytes is %d, and a larger event is cut short", t.MaxBatch())
 	}
 	return faults
@@ -155,16 +156,16 @@ func (r *Report) Registry(ctx context.Context, c *registry.Client, topics []stri
 	const registerFix = `have the output of "auditfeed schema" registered under that subject`
 	var present, absent []string
 	for _, topic := range topics {
-		ctx, cancel := context.WithTimeout(ctx, answerWait)
+		ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 		_, found, err := c.Find(ctx, topic)
-		closed := err == nil && !found && registers && (readOnly || c.ReadOnly(ctx, topic))
+		cannotRegister := err == nil && !found && registers && (readOnly || c.ReadOnly(ctx, topic))
 		cancel()
 		switch subject := registry.Subject(topic); {
 		case r.Fails("registry", err, "check --registry"):
 			return false
 		case found:
 			present = append(present, subject)
-		case closed:
+		case cannotRegister:
 			r.Fails("registry", errors.New("it is read-only, and lacks this release's schema under "+subject), registerFix)
 		default:
 			absent = append(absent, subject)

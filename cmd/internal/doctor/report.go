@@ -75,14 +75,14 @@ func (r *Report) Skip(name, why string) { r.add(Check{Name: name, Outcome: Skip,
 // own fix beats the given one.
 func (r *Report) Fails(name string, err error, fix string) bool {
 	if err != nil {
-		detail, fix := explain(err, fix)
+		detail, fix := splitFix(err, fix)
 		r.add(Check{name, Fail, detail, fix})
 	}
 	return err != nil
 }
 
-// explain parts an error's cause from its fix.
-func explain(err error, fallback string) (cause, fix string) {
+// splitFix separates an error's cause from its fix.
+func splitFix(err error, fallback string) (cause, fix string) {
 	if r, ok := errors.AsType[*refusal.Error](err); ok && r.Fix != "" {
 		return strings.Replace(err.Error(), "; "+r.Fix, "", 1), r.Fix
 	}

@@ -189,7 +189,8 @@ func (a ACL) command() string {
 	for _, op := range a.Operations {
 		command += " --operation " + string(op)
 	}
-	if command += fmt.Sprintf(" --%s %s", a.Resource, shellWord(a.Name)); a.Prefixed {
+	command += fmt.Sprintf(" --%s %s", a.Resource, shellWord(a.Name))
+	if a.Prefixed {
 		command += " --resource-pattern-type prefixed"
 	}
 	return command

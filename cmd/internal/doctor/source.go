@@ -15,8 +15,8 @@ import (
 )
 
 const (
-	// connectWait bounds the first contact, which wakes no warehouse.
-	connectWait = 20 * time.Second
+	// connectTimeout bounds the first contact, which wakes no warehouse.
+	connectTimeout = 20 * time.Second
 	// maxFaults is how many unreadable tables of one kind are named.
 	maxFaults = 10
 	// maxSampled is how many data tables are tried, at a statement each.
@@ -28,10 +28,10 @@ const (
 // export has nothing but a WAL.
 func (r *Report) Source(ctx context.Context, s sources.Source) (identity string, reached bool) {
 	w, export := s.Warehouse, s.IsExport()
-	x := &examination{Report: r, w: w, s: s}
+	x := &sourceCheck{Report: r, w: w, s: s}
 	connectCtx, cancel := ctx, func() {}
 	if !export { // which is read whole at the first call
-		connectCtx, cancel = context.WithTimeout(ctx, connectWait)
+		connectCtx, cancel = context.WithTimeout(ctx, connectTimeout)
 	}
 	defer cancel()
 	identity, err := w.Identity(connectCtx)
@@ -44,32 +44,32 @@ func (r *Report) Source(ctx context.Context, s sources.Source) (identity string,
 	}
 	r.Pass(x.name("connection"), "%s", identity)
 	if s.WAL.Enabled.On() {
-		if inputs := x.wal(ctx); len(inputs) > 0 && s.WAL.OldValues.On() && !export {
-			x.dataTables(ctx, inputs)
+		if inputs := x.checkWAL(ctx); len(inputs) > 0 && s.WAL.OldValues.On() && !export {
+			x.checkDataTables(ctx, inputs)
 		}
 	}
 	if s.DDL.Enabled.On() && !export {
-		x.catalog(ctx)
+		x.checkCatalog(ctx)
 	}
 	if s.Jobs.Enabled.On() && !export {
-		x.hevo(ctx)
+		x.checkHevo(ctx)
 	}
 	if scheduler, ok := w.(warehouse.Scheduler); ok && s.Jobs.Runs {
-		x.runs(ctx, scheduler)
+		x.checkRuns(ctx, scheduler)
 	}
 	return identity, true
 }
 
-// examination is the checks of one source.
-type examination struct {
+// sourceCheck is the checks of one source.
+type sourceCheck struct {
 	*Report
 	w warehouse.Warehouse
 	s sources.Source
 }
 
-func (x *examination) name(check string) string { return "source " + x.s.Name + ", " + check }
+func (x *sourceCheck) name(check string) string { return "source " + x.s.Name + ", " + check }
 
-func (x *examination) firstSchemas() []string {
+func (x *sourceCheck) firstSchemas() []string {
 	switch {
 	case x.s.WAL.Enabled.On():
 		return x.s.WAL.Schemas
@@ -79,7 +79,7 @@ func (x *examination) firstSchemas() []string {
 	return x.s.Jobs.Schemas
 }
 
-func (x *examination) list(ctx context.Context, name string, scope source.Scope) (tables []source.Table, ok bool) {
+func (x *sourceCheck) list(ctx context.Context, name string, scope source.Scope) (tables []source.Table, ok bool) {
 	stamps, err := x.w.Probe(ctx, scope)
 	for _, s := range stamps {
 		tables = append(tables, s.Table)
@@ -87,8 +87,8 @@ func (x *examination) list(ctx context.Context, name string, scope source.Scope)
 	return tables, !x.Fails(name, err, warehouseFix)
 }
 
-// wal returns the ds_ids that it found.
-func (x *examination) wal(ctx context.Context) (inputs map[string]bool) {
+// checkWAL returns the ds_ids that it found.
+func (x *sourceCheck) checkWAL(ctx context.Context) (inputs map[string]bool) {
 	name := x.name("WAL tables")
 	tables, ok := x.list(ctx, name, x.s.WALScope())
 	if ok && len(tables) == 0 {
@@ -100,12 +100,13 @@ func (x *examination) wal(ctx context.Context) (inputs map[string]bool) {
 	before := x.Failed
 	var edits int64
 	inputs = map[string]bool{}
-	for _, t := range x.tally(ctx, name, tables, before+maxFaults) {
+	for _, t := range x.countRows(ctx, name, tables, before+maxFaults) {
 		if t.DSID == "" {
 			x.Warn(name, fmt.Sprintf("%s has %s with no usable ds_id or edit_num", t.Table, plural(t.Count, "row")), "nothing, if that is expected: each is published as an unreadable notice")
 			continue
 		}
-		edits, inputs[t.DSID] = edits+t.Count, true
+		edits += t.Count
+		inputs[t.DSID] = true
 	}
 	if x.Failed == before {
 		x.Pass(name, "%s with all five columns, holding %s of %s", plural(len(tables), "table"), plural(edits, "edit"), plural(len(inputs), "input table"))
@@ -113,21 +114,22 @@ func (x *examination) wal(ctx context.Context) (inputs map[string]bool) {
 	return inputs
 }
 
-// tally halves a refused list until it has the tables at fault, so that a thousand
-// sound tables do not cost a thousand statements.
-func (x *examination) tally(ctx context.Context, name string, tables []source.Table, failLimit int) []source.Tally {
+// countRows counts the rows of all the tables at once. If that is refused, it halves the
+// list until it has the tables at fault, so that a thousand good tables do not cost a
+// thousand statements.
+func (x *sourceCheck) countRows(ctx context.Context, name string, tables []source.Table, failLimit int) []source.Tally {
 	if x.Failed >= failLimit {
 		return nil
 	}
 	tallies, err := x.w.Tally(ctx, tables)
 	if half := len(tables) / 2; half > 0 && (refusal.Is(err) || errors.Is(err, warehouse.ErrNoTable)) {
-		return append(x.tally(ctx, name, tables[:half], failLimit), x.tally(ctx, name, tables[half:], failLimit)...)
+		return append(x.countRows(ctx, name, tables[:half], failLimit), x.countRows(ctx, name, tables[half:], failLimit)...)
 	}
 	x.Fails(name, err, warehouseFix)
 	return tallies
 }
 
-func (x *examination) dataTables(ctx context.Context, inputs map[string]bool) {
+func (x *sourceCheck) checkDataTables(ctx context.Context, inputs map[string]bool) {
 	const fix = "grant SELECT on the SIGDS_ tables and name their schema under wal.data_schemas, or set wal.old_values to false"
 	name, scope := x.name("data tables"), source.Scope{Schemas: x.s.WAL.DataSchemas, Match: func(t source.Table) bool {
 		id, _ := source.DataTable(t)
@@ -147,8 +149,9 @@ func (x *examination) dataTables(ctx context.Context, inputs map[string]bool) {
 	sample := tables[:min(len(tables), maxSampled)]
 	for _, t := range sample {
 		if err := x.w.Versions(ctx, t, -1, -1, func(source.Row) error { return nil }); err != nil {
-			cause, fix := explain(err, fix)
-			if x.Warn(name, "old values will be unknown: "+cause, fix); !refusal.Is(err) || x.Warnings >= before+maxFaults {
+			cause, fix := splitFix(err, fix)
+			x.Warn(name, "old values will be unknown: "+cause, fix)
+			if !refusal.Is(err) || x.Warnings >= before+maxFaults {
 				break
 			}
 		}
@@ -158,7 +161,7 @@ func (x *examination) dataTables(ctx context.Context, inputs map[string]bool) {
 	}
 }
 
-func (x *examination) catalog(ctx context.Context) {
+func (x *sourceCheck) checkCatalog(ctx context.Context) {
 	name := x.name("catalog")
 	switch tables, err := x.w.Catalog(ctx, source.Scope{Schemas: x.s.Schemas}); {
 	case x.Fails(name, err, warehouseFix):
@@ -171,7 +174,7 @@ func (x *examination) catalog(ctx context.Context) {
 
 var errReadable = errors.New("a row was read")
 
-func (x *examination) hevo(ctx context.Context) {
+func (x *sourceCheck) checkHevo(ctx context.Context) {
 	name, before := x.name("Hevo's tables"), x.Failed
 	tables, _ := x.list(ctx, name, source.Scope{Schemas: x.s.Jobs.Schemas, Match: func(t source.Table) bool {
 		return slices.Contains([]string{"job_details", "object_details"}, strings.ToLower(t.Name))
@@ -190,7 +193,7 @@ func (x *examination) hevo(ctx context.Context) {
 	}
 }
 
-func (x *examination) runs(ctx context.Context, s warehouse.Scheduler) {
+func (x *sourceCheck) checkRuns(ctx context.Context, s warehouse.Scheduler) {
 	name := x.name("job runs")
 	err := s.Runs(ctx, time.Now().Add(-time.Hour), func(source.Run) error { return errReadable })
 	if errors.Is(err, errReadable) || !x.Fails(name, err, warehouseFix) {

@@ -34,7 +34,7 @@ type Meter struct {
 	out  io.Writer // nil if it is not a terminal
 	log  *slog.Logger
 
-	// The stretch of work that is being shown, if began is not zero.
+	// The run of work that is being shown, if began is not zero.
 	began, logged time.Time
 	base          int64
 	bar           *progressbar.ProgressBar
@@ -108,5 +108,6 @@ func (m *Meter) finish() {
 	if !m.began.IsZero() {
 		m.log.Info(m.what+" ends", "events", m.done.Load()-m.base, "took", time.Since(m.began).Round(100*time.Millisecond))
 	}
-	m.began, m.bar = time.Time{}, nil
+	m.began = time.Time{}
+	m.bar = nil
 }

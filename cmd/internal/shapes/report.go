@@ -48,12 +48,11 @@ func (r *Report) WriteText(w io.Writer) error {
 	section := func(heading string, list []Count) {
 		fmt.Fprintf(table, "\n%s\n", heading)
 		for _, n := range list {
-			if fmt.Fprintf(table, "%s\t%d", n.Name, n.Count); n.NotUnderstood > 0 {
-				fmt.Fprintf(table, "\t%d", n.NotUnderstood)
-			} else {
-				fmt.Fprint(table, "\t-")
+			notUnderstood := "-"
+			if n.NotUnderstood > 0 {
+				notUnderstood = fmt.Sprint(n.NotUnderstood)
 			}
-			fmt.Fprintln(table)
+			fmt.Fprintf(table, "%s\t%d\t%s\n", n.Name, n.Count, notUnderstood)
 		}
 	}
 	section("COLUMN\tTABLES\tNOT READ", r.Columns)

@@ -42,7 +42,7 @@ func Read(ctx context.Context, w Warehouse, scope source.Scope) (*Report, error)
 	if err != nil {
 		return nil, fmt.Errorf("look for WAL tables: %w", err)
 	}
-	c := &census{columns: counts{}, operations: counts{}, paths: counts{}, words: words{}}
+	c := &collector{columns: counts{}, operations: counts{}, paths: counts{}, words: words{}}
 	c.Tables = len(stamps)
 	for _, stamp := range stamps {
 		switch err := c.readTable(ctx, w, stamp.Table); {
@@ -58,8 +58,8 @@ func Read(ctx context.Context, w Warehouse, scope source.Scope) (*Report, error)
 	return c.report(), nil
 }
 
-// census is a Report in the making. Its names may still be users' data.
-type census struct {
+// collector is a Report in the making. Its names may still be users' data.
+type collector struct {
 	Report
 	columns, operations, paths counts
 	words                      words
@@ -72,7 +72,7 @@ func (c counts) add(name string, total, notUnderstood int64) {
 	c[name] = Count{name, c[name].Count + total, c[name].NotUnderstood + notUnderstood}
 }
 
-func (c counts) note(name string, understood bool) {
+func (c counts) countOne(name string, understood bool) {
 	if _, known := c[name]; !known && !understood && len(c) >= maxPaths {
 		name = hidden
 	}
@@ -99,10 +99,11 @@ var (
 	walColumns = []string{"ds_id", "edit_num", "timestamp", "edit", "metadata"}
 )
 
-func (c *census) readTable(ctx context.Context, w Warehouse, table source.Table) error {
+func (c *collector) readTable(ctx context.Context, w Warehouse, table source.Table) error {
 	rows := 0
 	return w.Rows(ctx, table, func(row source.Row) error {
-		if rows++; rows > maxRows {
+		rows++
+		if rows > maxRows {
 			return errEnough
 		}
 		var edit, metadata string
@@ -115,10 +116,10 @@ func (c *census) readTable(ctx context.Context, w Warehouse, table source.Table)
 				metadata = row.Values[i].Text
 			}
 			if rows == 1 {
-				c.columns.note(strings.TrimSpace(ifMatch(columnName, f.Name)+" "+ifMatch(columnType, f.Type)), slices.Contains(walColumns, name))
+				c.columns.countOne(strings.TrimSpace(ifMatch(columnName, f.Name)+" "+ifMatch(columnType, f.Type)), slices.Contains(walColumns, name))
 			}
 		}
-		c.noteEntry(edit, metadata)
+		c.addEntry(edit, metadata)
 		return nil
 	})
 }
@@ -130,13 +131,13 @@ func ifMatch(form *regexp.Regexp, text string) string {
 	return hidden
 }
 
-func (c *census) noteEntry(edit, metadata string) {
+func (c *collector) addEntry(edit, metadata string) {
 	shape := wal.ShapeOf(edit, metadata)
 	c.Rows++
 	if shape.BrokenEdit {
 		c.BrokenEdits++
 	} else {
-		c.operations.note(cmp.Or(shape.Op, noOperation), shape.KnownOp)
+		c.operations.countOne(cmp.Or(shape.Op, noOperation), shape.KnownOp)
 		c.words.addJSON(edit)
 	}
 	if shape.BrokenMetadata {
@@ -145,21 +146,22 @@ func (c *census) noteEntry(edit, metadata string) {
 		c.words.addJSON(metadata)
 	}
 	for _, p := range shape.Paths {
-		c.paths.note(p.Name, p.Understood)
+		c.paths.countOne(p.Name, p.Understood)
 	}
 }
 
-func (c *census) report() *Report {
-	r, screen := c.Report, newScreen(c.paths, c.words)
+func (c *collector) report() *Report {
+	r := c.Report
+	filter := newKeyFilter(c.paths, c.words)
 	operations, paths := counts{}, counts{}
 	for name, n := range c.operations {
 		if n.Count == n.NotUnderstood && name != noOperation {
-			name = strings.TrimPrefix(screen.path("edit."+name), "edit.")
+			name = strings.TrimPrefix(filter.path("edit."+name), "edit.")
 		}
 		operations.add(name, n.Count, n.NotUnderstood)
 	}
 	for name, n := range c.paths {
-		paths.add(screen.path(name), n.Count, n.NotUnderstood)
+		paths.add(filter.path(name), n.Count, n.NotUnderstood)
 	}
 	r.Columns, r.Operations, r.Paths = c.columns.sorted(), operations.sorted(), paths.sorted()
 	return &r

@@ -73,7 +73,7 @@ func (x *metrics) read() (all []prometheus.Metric) {
 	for noticeType, n := range x.Monitor.notices {
 		counter(x.notices, n, noticeType)
 	}
-	for _, s := range x.board.sources {
+	for _, s := range x.summary.sources {
 		var at float64
 		if s.CheckedAt != nil {
 			at = float64(s.CheckedAt.UnixMilli()) / 1000
@@ -82,13 +82,13 @@ func (x *metrics) read() (all []prometheus.Metric) {
 		gauge(x.polled, at, s.Name, s.Stream)
 	}
 	now := x.opts.Now()
-	for _, t := range x.tallies {
+	for _, t := range x.counters {
 		counter(x.events, t.events.Edits, t.source, schemas.KindEdit)
 		counter(x.events, t.events.DDL, t.source, schemas.KindDDL)
 		counter(x.events, t.events.Jobs, t.source, schemas.KindJob)
 		counter(x.statements, t.statements, t.source)
 		if x.Monitor.role == Publisher {
-			edits, longest := x.board.lag(t.source, now)
+			edits, longest := x.summary.lag(t.source, now)
 			gauge(x.lagEdits, float64(edits), t.source)
 			gauge(x.lagSeconds, longest.Seconds(), t.source)
 			gauge(x.delay, max(0, t.delay.Seconds()), t.source)
@@ -97,10 +97,11 @@ func (x *metrics) read() (all []prometheus.Metric) {
 	return all
 }
 
-func (b *board) lag(source string, now time.Time) (edits int64, longest time.Duration) {
+func (b *summary) lag(source string, now time.Time) (edits int64, longest time.Duration) {
 	for _, t := range b.tables {
 		if t.source == source {
-			edits, longest = edits+t.waiting, max(longest, t.lag(now))
+			edits += t.waiting
+			longest = max(longest, t.lag(now))
 		}
 	}
 	return edits, longest

@@ -35,14 +35,14 @@ type Monitor struct {
 
 	mu        sync.Mutex
 	role      string
-	board     *board
-	tallies   []tally // by source; there are too few for a map to be quicker
+	summary   *summary
+	counters  []sourceCounters // by source; there are too few for a map to be quicker
 	notices   map[string]int64
 	published int64
 }
 
-// tally is one source's counters.
-type tally struct {
+// sourceCounters is one source's counters.
+type sourceCounters struct {
 	source     string
 	events     Step
 	statements int64
@@ -59,9 +59,9 @@ func NewMonitor(opts Options) *Monitor {
 		opts.Now = time.Now
 	}
 	opts.Progress = cmp.Or(opts.Progress, new(progress.Meter))
-	m := &Monitor{opts: opts, role: Starting, board: newBoard(), notices: map[string]int64{}}
+	m := &Monitor{opts: opts, role: Starting, summary: newSummary(), notices: map[string]int64{}}
 	for _, name := range opts.Sources {
-		m.tallies = append(m.tallies, tally{source: name})
+		m.counters = append(m.counters, sourceCounters{source: name})
 	}
 	// Prometheus sees a counter's first rise only if it has seen the zero.
 	for _, t := range []string{
@@ -73,11 +73,11 @@ func NewMonitor(opts Options) *Monitor {
 	return m
 }
 
-// tally returns nil for a source that is not configured.
-func (m *Monitor) tally(source string) *tally {
-	for i := range m.tallies {
-		if m.tallies[i].source == source {
-			return &m.tallies[i]
+// countersOf returns nil for a source that is not configured.
+func (m *Monitor) countersOf(source string) *sourceCounters {
+	for i := range m.counters {
+		if m.counters[i].source == source {
+			return &m.counters[i]
 		}
 	}
 	return nil
@@ -88,9 +88,9 @@ func (m *Monitor) Appended(_ string, e *schemas.Event) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.published++
-	m.board.add(e)
+	m.summary.add(e)
 	if e.Edit != nil {
-		if t := m.board.table(e.EventKey); t != nil && t.waiting > 0 {
+		if t := m.summary.table(e.EventKey); t != nil && t.waiting > 0 {
 			t.waiting--
 			m.opts.Progress.Add(1)
 		}
@@ -102,10 +102,11 @@ func (m *Monitor) Appended(_ string, e *schemas.Event) {
 	if e.SourceName == nil {
 		return
 	}
-	switch t := m.tally(*e.SourceName); {
+	switch t := m.countersOf(*e.SourceName); {
 	case t == nil:
 	case e.Edit != nil:
-		if t.events.Edits++; !e.Backfill && !e.Edit.Late && e.OccurredAt != nil {
+		t.events.Edits++
+		if !e.Backfill && !e.Edit.Late && e.OccurredAt != nil {
 			t.delay = e.PublishedAt.Sub(*e.OccurredAt)
 		}
 	case e.DDL != nil:
@@ -132,7 +133,7 @@ func (m *Monitor) Backlog(topic, source, key string, n int64) {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if t := m.board.table(key); t != nil {
+	if t := m.summary.table(key); t != nil {
 		if t.waiting == 0 {
 			t.since = m.opts.Now()
 		}
@@ -145,10 +146,11 @@ func (m *Monitor) Backlog(topic, source, key string, n int64) {
 func (m *Monitor) Polled(topic string, h schemas.SourceHealth) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	key, s := sourceKey{h.SourceName, topic}, newSource(topic, h)
+	key := sourceKey{h.SourceName, topic}
+	s := newSource(topic, h)
 	// A new session knows nothing of the last one's polls.
-	s.CheckedAt = cmp.Or(s.CheckedAt, m.board.sources[key].CheckedAt)
-	m.board.sources[key] = s
+	s.CheckedAt = cmp.Or(s.CheckedAt, m.summary.sources[key].CheckedAt)
+	m.summary.sources[key] = s
 }
 
 // Role is told when the process starts to publish, or to stand by.
@@ -161,8 +163,8 @@ func (m *Monitor) Role(publishing bool) {
 	}
 	// Health and lag are now another process's to report.
 	m.role = Standby
-	clear(m.board.sources)
-	for _, t := range m.board.tables {
+	clear(m.summary.sources)
+	for _, t := range m.summary.tables {
 		m.opts.Progress.Expect(-t.waiting)
 		t.waiting = 0
 	}
@@ -172,7 +174,7 @@ func (m *Monitor) Role(publishing bool) {
 func (m *Monitor) Statement(source string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if t := m.tally(source); t != nil {
+	if t := m.countersOf(source); t != nil {
 		t.statements++
 	}
 }
@@ -192,23 +194,24 @@ func (m *Monitor) currentRole() string {
 
 // Report returns what is known now. It waits for Kafka only briefly.
 func (m *Monitor) Report(ctx context.Context) *Report {
-	b, unread := newBoard(), []string(nil)
+	b, unread := newSummary(), []string(nil)
 	if m.opts.Tail != nil {
-		m.opts.Tail.want(ctx)
+		m.opts.Tail.requestRefresh(ctx)
 		unread = m.opts.Tail.copyTo(b)
 	}
 	m.mu.Lock()
 	role := m.role
-	if b.merge(m.board); role == Publisher {
-		b.sources = maps.Clone(m.board.sources)
+	b.merge(m.summary)
+	if role == Publisher {
+		b.sources = maps.Clone(m.summary.sources)
 	}
 	m.mu.Unlock()
-	return m.opts.report(b, role, unread)
+	return m.report(b, role, unread)
 }
 
-func (o Options) report(b *board, role string, unread []string) *Report {
-	r := &Report{Feed: o.Feed, At: o.Now().UTC(), Role: role, Unread: append([]string{}, unread...)}
+func (m *Monitor) report(b *summary, role string, unread []string) *Report {
+	r := &Report{Feed: m.opts.Feed, At: m.opts.Now().UTC(), Role: role, Unread: append([]string{}, unread...)}
 	b.fill(r)
-	r.State = r.judge(cmp.Or(o.Heartbeat, 5*time.Minute))
+	r.State = r.computeState(cmp.Or(m.opts.Heartbeat, 5*time.Minute))
 	return r
 }

@@ -96,7 +96,8 @@ func TestMemoryAndSeriesAreBounded(t *testing.T) {
 	for i := range maxTables + 10 {
 		e := edit(fmt.Sprint(i), "T", r.now)
 		e.SourceName = new(fmt.Sprint(i))
-		if r.Appended("edits", e); i < 100 {
+		r.Appended("edits", e)
+		if i < 100 {
 			r.Appended("edits", notice(fmt.Sprint(i), "k", fmt.Sprint("type", i), strings.Repeat("x", 10_000), r.now))
 		}
 	}
@@ -137,7 +138,8 @@ func TestNoViewShowsACellOrObeysATitle(t *testing.T) {
 	}
 	page := r.get("/")
 	for _, view := range []string{page, r.get("/status.json"), text.String()} {
-		if contains(t, view, "Rows differ.", "big-change", "onerror"); strings.Contains(view, cell) || strings.Contains(view, "\x1b") {
+		contains(t, view, "Rows differ.", "big-change", "onerror")
+		if strings.Contains(view, cell) || strings.Contains(view, "\x1b") {
 			t.Errorf("a cell or a control character is in:\n%s", view)
 		}
 	}
@@ -174,7 +176,8 @@ func TestWhoMaySeeWhat(t *testing.T) {
 		for path, want := range map[string]int{"/": c.page, "/status.json": c.page, "/page.js": c.page, "/metrics": c.metrics, "/healthz": 200, "/readyz": 200} {
 			w, req := httptest.NewRecorder(), httptest.NewRequest(http.MethodGet, "http://"+c.host+path, nil)
 			req.Header.Set("Authorization", c.header)
-			if handler.ServeHTTP(w, req); w.Code != want || want != 200 && !strings.Contains(w.Body.String(), "http.token") {
+			handler.ServeHTTP(w, req)
+			if w.Code != want || want != 200 && !strings.Contains(w.Body.String(), "http.token") {
 				t.Errorf("%s: %s answers %d, want %d: %.200s", c.name, path, w.Code, want, w.Body)
 			}
 			contains(t, w.Header().Get("Content-Security-Policy"), "default-src 'none'")

@@ -17,7 +17,7 @@ var pageFiles embed.FS
 // The page is made here, where html/template escapes every text. Its script only
 // fetches it again.
 var page = template.Must(template.New("page.html").
-	Funcs(template.FuncMap{"count": count, "inert": inert.Terminal, "chart": newChart, "steady": steady}).
+	Funcs(template.FuncMap{"count": formatCount, "inert": inert.Terminal, "chart": newChart, "stableOrder": stableOrder}).
 	ParseFS(pageFiles, "page/page.html"))
 
 func servePage(w http.ResponseWriter, r *Report) {
@@ -30,8 +30,8 @@ func servePage(w http.ResponseWriter, r *Report) {
 	_, _ = b.WriteTo(w)
 }
 
-// steady orders tables so that rows do not jump about at each edit.
-func steady(tables []Table) []Table {
+// stableOrder orders tables so that rows do not jump about at each edit.
+func stableOrder(tables []Table) []Table {
 	return slices.SortedFunc(slices.Values(tables), func(a, b Table) int {
 		return cmp.Or(cmp.Compare(oneIf(b.Lags()), oneIf(a.Lags())), cmp.Compare(oneIf(a.Title == ""), oneIf(b.Title == "")),
 			cmp.Compare(a.Title, b.Title), cmp.Compare(a.DSID, b.DSID))

@@ -11,62 +11,62 @@ import (
 	"github.com/auditfeed/auditfeed/internal/secret"
 )
 
-// A reader is what a forwarder's monitor and an alerter's have in common: the
+// A readerMonitor is what a forwarder's monitor and an alerter's have in common: the
 // probes, and a registry. It has no page. Its metrics share no name with a
 // publisher's, so that it cannot pass for one in an alert rule.
-type reader struct {
-	registry *prometheus.Registry
-	own      prometheus.Registerer // adds the prefix and the labels
-	role     atomic.Value          // a string
+type readerMonitor struct {
+	registry   *prometheus.Registry
+	registerer prometheus.Registerer // adds the prefix and the labels
+	role       atomic.Value          // a string
 }
 
-func newReader(verb, version string, labels prometheus.Labels) *reader {
-	r := &reader{registry: newRegistry()}
-	r.own = prometheus.WrapRegistererWith(labels, prometheus.WrapRegistererWithPrefix("auditfeed_"+verb+"_", r.registry))
+func newReaderMonitor(verb, version string, labels prometheus.Labels) *readerMonitor {
+	r := &readerMonitor{registry: newRegistry()}
+	r.registerer = prometheus.WrapRegistererWith(labels, prometheus.WrapRegistererWithPrefix("auditfeed_"+verb+"_", r.registry))
 	r.role.Store(Starting)
-	r.own.MustRegister(prometheus.NewGaugeFunc(
+	r.registerer.MustRegister(prometheus.NewGaugeFunc(
 		prometheus.GaugeOpts{Name: "build_info", Help: "Always 1.", ConstLabels: prometheus.Labels{"version": version}},
 		func() float64 { return 1 }))
 	return r
 }
 
-func (r *reader) gauge(name, help string) prometheus.Gauge {
+func (r *readerMonitor) gauge(name, help string) prometheus.Gauge {
 	g := prometheus.NewGauge(prometheus.GaugeOpts{Name: name, Help: help})
-	r.own.MustRegister(g)
+	r.registerer.MustRegister(g)
 	return g
 }
 
-func (r *reader) counter(name, help string) prometheus.Counter {
+func (r *readerMonitor) counter(name, help string) prometheus.Counter {
 	c := prometheus.NewCounter(prometheus.CounterOpts{Name: name, Help: help})
-	r.own.MustRegister(c)
+	r.registerer.MustRegister(c)
 	return c
 }
 
-func (r *reader) handler(a Access) http.Handler {
-	return hardened(a.probes(func() string { return r.role.Load().(string) }, r.registry))
+func (r *readerMonitor) handler(a Access) http.Handler {
+	return withSecurityHeaders(a.probes(func() string { return r.role.Load().(string) }, r.registry))
 }
 
 // Serve listens on addr.
-func (r *reader) Serve(ctx context.Context, addr string, token secret.Ref, log *slog.Logger) (*Server, error) {
+func (r *readerMonitor) Serve(ctx context.Context, addr string, token secret.Ref, log *slog.Logger) (*Server, error) {
 	return serve(ctx, addr, token, log, r.handler)
 }
 
 // ForwardMonitor watches one process forward. It is safe for concurrent use.
 type ForwardMonitor struct {
-	*reader
+	*readerMonitor
 	events, deadLetters prometheus.Counter
 	healthy, handled    prometheus.Gauge
 }
 
 // NewForwardMonitor returns the monitor of a process that has not joined its group yet.
 func NewForwardMonitor(feed, version, group string) *ForwardMonitor {
-	r := newReader("forward", version, prometheus.Labels{"feed": feed, "group": group})
+	r := newReaderMonitor("forward", version, prometheus.Labels{"feed": feed, "group": group})
 	m := &ForwardMonitor{
-		reader:      r,
-		events:      r.counter("events_total", "Events that the sink has taken."),
-		deadLetters: r.counter("dead_letters_total", "Events that the sink has rejected, and that are now dead letters."),
-		healthy:     r.gauge("sink_healthy", "0 if the last write to the sink failed, and otherwise 1."),
-		handled:     r.gauge("last_batch_timestamp_seconds", "When a batch was last dealt with, even one of heartbeats alone, or 0 if none has been."),
+		readerMonitor: r,
+		events:        r.counter("events_total", "Events that the sink has taken."),
+		deadLetters:   r.counter("dead_letters_total", "Events that the sink has rejected, and that are now dead letters."),
+		healthy:       r.gauge("sink_healthy", "0 if the last write to the sink failed, and otherwise 1."),
+		handled:       r.gauge("last_batch_timestamp_seconds", "When a batch was last dealt with, even one of heartbeats alone, or 0 if none has been."),
 	}
 	m.healthy.Set(1)
 	return m
@@ -87,25 +87,26 @@ func (m *ForwardMonitor) Handled(delivered, rejected int) {
 
 // AlertMonitor watches one process raise alerts. It is safe for concurrent use.
 type AlertMonitor struct {
-	*reader
+	*readerMonitor
 	raised        prometheus.Counter
 	elected, read prometheus.Gauge
 }
 
 // NewAlertMonitor returns the monitor of a process that has no role yet.
 func NewAlertMonitor(feed, version string) *AlertMonitor {
-	r := newReader("alert", version, prometheus.Labels{"feed": feed})
+	r := newReaderMonitor("alert", version, prometheus.Labels{"feed": feed})
 	return &AlertMonitor{
-		reader:  r,
-		raised:  r.counter("raised_total", "Alerts that this process has queued for Kafka."),
-		elected: r.gauge("elected", "1 if this process is the alerter, and 0 if it is starting or stands by."),
-		read:    r.gauge("last_read_timestamp_seconds", "When a read of the feed last worked, or 0 if none has."),
+		readerMonitor: r,
+		raised:        r.counter("raised_total", "Alerts that this process has queued for Kafka."),
+		elected:       r.gauge("elected", "1 if this process is the alerter, and 0 if it is starting or stands by."),
+		read:          r.gauge("last_read_timestamp_seconds", "When a read of the feed last worked, or 0 if none has."),
 	}
 }
 
 // Role is told when the process is elected, or starts to stand by.
 func (m *AlertMonitor) Role(elected bool) {
-	if m.elected.Set(oneIf(elected)); elected {
+	m.elected.Set(oneIf(elected))
+	if elected {
 		m.role.Store(Alerter)
 	} else {
 		m.role.Store(Standby)

@@ -79,6 +79,10 @@ type Step struct {
 	Jobs  int64 `json:"jobs"`
 }
 
+func (s *Step) add(other Step) {
+	*s = Step{s.Edits + other.Edits, s.DDL + other.DDL, s.Jobs + other.Jobs}
+}
+
 func (s Step) total() int64 { return s.Edits + s.DDL + s.Jobs }
 
 // Table is one input table.
@@ -116,8 +120,8 @@ type Alert struct {
 	Matches  int64     `json:"match_count"`
 }
 
-// judge returns the feed's state. A publisher writes at least every heartbeat.
-func (r *Report) judge(heartbeat time.Duration) string {
+// computeState returns the feed's state. A publisher writes at least every heartbeat.
+func (r *Report) computeState(heartbeat time.Duration) string {
 	switch {
 	case r.Role != Publisher && r.LastPublishedAt != nil && r.At.Sub(*r.LastPublishedAt) > 2*heartbeat+time.Minute:
 		return Silent
@@ -146,8 +150,8 @@ func (r *Report) Headline() string {
 	return "No poll has been seen yet"
 }
 
-// Viewpoint says whose knowledge the report is.
-func (r *Report) Viewpoint() string {
+// Origin says where the report comes from.
+func (r *Report) Origin() string {
 	switch r.Role {
 	case Publisher:
 		return "This process is the publisher."

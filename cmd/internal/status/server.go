@@ -50,26 +50,26 @@ func (a Access) probes(currentRole func() string, metrics prometheus.Gatherer) *
 		}
 		fmt.Fprintln(w, role)
 	})
-	mux.Handle("GET /metrics", a.guard(promhttp.HandlerFor(metrics, promhttp.HandlerOpts{}).ServeHTTP, false))
+	mux.Handle("GET /metrics", a.authorize(promhttp.HandlerFor(metrics, promhttp.HandlerOpts{}).ServeHTTP, false))
 	return mux
 }
 
 // Handler serves the probes, the metrics, the page and its data.
 func (m *Monitor) Handler(a Access) http.Handler {
 	mux := a.probes(m.currentRole, m.registry())
-	mux.Handle("GET /{$}", a.guard(func(w http.ResponseWriter, r *http.Request) { servePage(w, m.Report(r.Context())) }, true))
-	mux.Handle("GET "+reportPath, a.guard(func(w http.ResponseWriter, r *http.Request) {
+	mux.Handle("GET /{$}", a.authorize(func(w http.ResponseWriter, r *http.Request) { servePage(w, m.Report(r.Context())) }, true))
+	mux.Handle("GET "+reportPath, a.authorize(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
 		_ = json.NewEncoder(w).Encode(m.Report(r.Context())) // it fails only if the client has gone
 	}, true))
 	for _, name := range []string{"page.css", "page.js", "icon.svg"} {
-		mux.Handle("GET /"+name, a.guard(func(w http.ResponseWriter, r *http.Request) { http.ServeFileFS(w, r, pageFiles, "page/"+name) }, true))
+		mux.Handle("GET /"+name, a.authorize(func(w http.ResponseWriter, r *http.Request) { http.ServeFileFS(w, r, pageFiles, "page/"+name) }, true))
 	}
-	return hardened(mux)
+	return withSecurityHeaders(mux)
 }
 
-// hardened adds the headers that confine a browser.
-func hardened(next http.Handler) http.Handler {
+// withSecurityHeaders adds the headers that confine a browser.
+func withSecurityHeaders(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		h := w.Header()
 		h.Set("Content-Security-Policy", policy)
@@ -80,8 +80,8 @@ func hardened(next http.Handler) http.Handler {
 	})
 }
 
-// guard lets a request through to next. What is private names input tables.
-func (a Access) guard(next http.HandlerFunc, private bool) http.HandlerFunc {
+// authorize lets a request through to next. A private route shows the names of input tables.
+func (a Access) authorize(next http.HandlerFunc, private bool) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		switch {
 		case !a.Token.IsZero() && !a.hasToken(r):
@@ -135,7 +135,7 @@ func (m *Monitor) Serve(ctx context.Context, addr string, token secret.Ref, log 
 	if err == nil && m.opts.Tail != nil {
 		// The page goes on answering while the producer winds down.
 		ctx, s.stop = context.WithCancel(context.WithoutCancel(ctx))
-		s.wg.Go(func() { m.opts.Tail.Keep(ctx) })
+		s.wg.Go(func() { m.opts.Tail.RefreshLoop(ctx) })
 	}
 	return s, err
 }

@@ -24,8 +24,8 @@ import (
 const (
 	// tailRecords is how far back a partition is read, however long it is.
 	tailRecords = 1000
-	// tailRest is the least time between two reads for the page.
-	tailRest = 5 * time.Second
+	// tailRefreshEvery is the least time between two reads for the page.
+	tailRefreshEvery = 5 * time.Second
 	// A page waits up to tailWait for a tail that is older than tailStale.
 	tailStale = 15 * time.Second
 	tailWait  = 3 * time.Second
@@ -34,71 +34,69 @@ const (
 // Tail knows a feed from the recent end of its topics and from its checkpoint. It
 // joins no group and writes nothing.
 type Tail struct {
-	feed   *feed.Feed
-	reader *consumer.Reader
-	store  checkpoint.Store
-	wanted chan struct{}
+	feed            *feed.Feed
+	reader          *consumer.Reader
+	store           checkpoint.Store
+	refreshRequests chan struct{}
 
 	// These belong to whoever calls Refresh.
-	reached map[kafka.Partition]consumer.Position
-	beats   map[string]time.Time // by stream, the heartbeat that the sources are from
-	skipped bool                 // some edits were never read
+	positions   map[kafka.Partition]consumer.Position
+	heartbeatAt map[string]time.Time // by stream, the heartbeat that the sources are from
+	skipped     bool                 // some edits were never read
 
-	mu     sync.Mutex
-	board  *board
-	unread []string
-	fresh  chan struct{} // closed while the tail is fresh enough to show
+	mu      sync.Mutex
+	summary *summary
+	unread  []string
+	fresh   chan struct{} // closed while the tail is fresh enough to show
 }
 
 // NewTail connects to nothing. reader and store are f's, and stay the caller's to close.
 func NewTail(f *feed.Feed, reader *consumer.Reader, store checkpoint.Store) *Tail {
 	return &Tail{
-		feed: f, reader: reader, store: store, wanted: make(chan struct{}, 1), board: newBoard(), fresh: make(chan struct{}),
-		reached: map[kafka.Partition]consumer.Position{}, beats: map[string]time.Time{},
+		feed: f, reader: reader, store: store, refreshRequests: make(chan struct{}, 1), summary: newSummary(), fresh: make(chan struct{}),
+		positions: map[kafka.Partition]consumer.Position{}, heartbeatAt: map[string]time.Time{},
 	}
 }
 
 // Read returns a report from the topics alone.
 func Read(ctx context.Context, opts Options) (*Report, error) {
-	if opts.Now == nil {
-		opts.Now = time.Now
-	}
 	if err := opts.Tail.Refresh(ctx); err != nil {
 		return nil, err
 	}
-	b := newBoard()
+	b := newSummary()
 	unread := opts.Tail.copyTo(b)
-	return opts.report(b, "", unread), nil
+	return NewMonitor(opts).report(b, "", unread), nil
 }
 
-// Keep refreshes the tail while someone looks at it, until ctx ends. A process
+// RefreshLoop refreshes the tail while someone looks at it, until ctx ends. A process
 // that nobody looks at reads nothing.
-func (t *Tail) Keep(ctx context.Context) {
-	var stale <-chan time.Time // nil while it is
+func (t *Tail) RefreshLoop(ctx context.Context) {
+	var stale <-chan time.Time // nil while the tail is stale
 	for {
 		select {
 		case <-ctx.Done():
 			return
 		case <-stale:
 			t.mu.Lock()
-			t.fresh, stale = make(chan struct{}), nil
+			t.fresh = make(chan struct{})
 			t.mu.Unlock()
-		case <-t.wanted:
+			stale = nil
+		case <-t.refreshRequests:
 			_ = t.Refresh(ctx) // the next report says what could not be read
 			if stale == nil {
 				close(t.fresh)
 			}
-			_ = retry.Sleep(ctx, tailRest)
-			stale = time.After(tailStale - tailRest)
+			_ = retry.Sleep(ctx, tailRefreshEvery)
+			stale = time.After(tailStale - tailRefreshEvery)
 		}
 	}
 }
 
-// want asks Keep for a refresh, and waits a little for it if the tail is stale: an
-// old one would make a working publisher look silent.
-func (t *Tail) want(ctx context.Context) {
+// requestRefresh asks RefreshLoop for a refresh, and waits a little for it if the tail
+// is stale: an old one would make a working publisher look silent.
+func (t *Tail) requestRefresh(ctx context.Context) {
 	select {
-	case t.wanted <- struct{}{}:
+	case t.refreshRequests <- struct{}{}:
 	default:
 	}
 	t.mu.Lock()
@@ -111,12 +109,12 @@ func (t *Tail) want(ctx context.Context) {
 	}
 }
 
-// copyTo fills an empty board.
-func (t *Tail) copyTo(b *board) (unread []string) {
+// copyTo fills an empty summary.
+func (t *Tail) copyTo(b *summary) (unread []string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	b.merge(t.board)
-	maps.Copy(b.sources, t.board.sources)
+	b.merge(t.summary)
+	maps.Copy(b.sources, t.summary.sources)
 	return t.unread
 }
 
@@ -131,7 +129,7 @@ func (t *Tail) Refresh(ctx context.Context) (err error) {
 			found = found || exists
 			continue
 		}
-		unread = append(unread, line(fmt.Sprintf("%s: %v", stream, readErr), maxDetail))
+		unread = append(unread, firstLine(fmt.Sprintf("%s: %v", stream, readErr), maxDetail))
 		if r, ok := errors.AsType[*refusal.Error](readErr); !ok || !r.Setting {
 			err = readErr
 			break // an outage, which each further topic would wait out again
@@ -141,7 +139,7 @@ func (t *Tail) Refresh(ctx context.Context) (err error) {
 	}
 	if t.skipped {
 		if err := t.readCheckpoint(ctx); err != nil {
-			unread = append(unread, line(fmt.Sprintf("input tables without a recent edit: %v", err), maxDetail))
+			unread = append(unread, firstLine(fmt.Sprintf("input tables without a recent edit: %v", err), maxDetail))
 		}
 	}
 	t.mu.Lock()
@@ -170,15 +168,16 @@ func (t *Tail) read(ctx context.Context, stream string) (exists bool, err error)
 		if err != nil {
 			return true, err
 		}
-		at := t.reached[p]
+		at := t.positions[p]
 		if from := max(start, end-tailRecords); at.Offset < from {
-			at, t.skipped = consumer.Position{Offset: from}, t.skipped || stream == feed.Edits
+			at = consumer.Position{Offset: from}
+			t.skipped = t.skipped || stream == feed.Edits
 		}
 		at.Topic, at.Partition = topic, i
 		opts.From = append(opts.From, at)
 	}
 	return true, t.reader.Read(ctx, opts, func(_ context.Context, b *consumer.Batch) error {
-		t.reached[kafka.Partition{Topic: topic, Index: b.Next.Partition}] = b.Next
+		t.positions[kafka.Partition{Topic: topic, Index: b.Next.Partition}] = b.Next
 		t.mu.Lock()
 		defer t.mu.Unlock()
 		for _, e := range b.Events {
@@ -192,18 +191,19 @@ func (t *Tail) add(stream string, e *schemas.Event) {
 	if stream == feed.Alerts && e.Heartbeat != nil {
 		return // the alerter's, which says nothing of the publisher
 	}
-	newest := t.board.newest
-	if t.board.add(e); stream == feed.Alerts {
-		t.board.newest = newest
+	newest := t.summary.newest
+	t.summary.add(e)
+	if stream == feed.Alerts {
+		t.summary.newest = newest
 	}
-	if e.Heartbeat == nil || len(e.Heartbeat.SourceStates) == 0 || e.PublishedAt.Before(t.beats[stream]) {
+	if e.Heartbeat == nil || len(e.Heartbeat.SourceStates) == 0 || e.PublishedAt.Before(t.heartbeatAt[stream]) {
 		return
 	}
-	t.beats[stream] = e.PublishedAt
-	maps.DeleteFunc(t.board.sources, func(k sourceKey, _ Source) bool { return k.stream == stream })
+	t.heartbeatAt[stream] = e.PublishedAt
+	maps.DeleteFunc(t.summary.sources, func(k sourceKey, _ Source) bool { return k.stream == stream })
 	for _, h := range e.Heartbeat.SourceStates {
 		s := newSource(stream, h)
-		t.board.sources[sourceKey{s.Name, stream}] = s
+		t.summary.sources[sourceKey{s.Name, stream}] = s
 	}
 }
 
@@ -228,7 +228,7 @@ func (t *Tail) readCheckpoint(ctx context.Context) error {
 		if uuid.Validate(key) != nil {
 			continue
 		}
-		if table := t.board.table(key); table != nil {
+		if table := t.summary.table(key); table != nil {
 			table.seq = max(table.seq, seq)
 		}
 	}

@@ -30,9 +30,9 @@ func (r *Report) WriteText(w io.Writer) error {
 		}
 	}
 	sum := r.Activity.Sum()
-	row(fmt.Sprintf("Feed %s: %s. %s", r.Feed, strings.ToLower(r.Headline()), r.Viewpoint()))
-	row(fmt.Sprintf("Input tables: %d. Table events: %s. Edits waiting: %s. Last published: %s.", r.TableCount, count(r.Events), count(r.LagEdits), r.Ago(r.LastPublishedAt)))
-	row(fmt.Sprintf("Last %s: %s edits, %s schema changes, %s job states.", r.Activity.Span(), count(sum.Edits), count(sum.DDL), count(sum.Jobs)))
+	row(fmt.Sprintf("Feed %s: %s. %s", r.Feed, strings.ToLower(r.Headline()), r.Origin()))
+	row(fmt.Sprintf("Input tables: %d. Table events: %s. Edits waiting: %s. Last published: %s.", r.TableCount, formatCount(r.Events), formatCount(r.LagEdits), r.Ago(r.LastPublishedAt)))
+	row(fmt.Sprintf("Last %s: %s edits, %s schema changes, %s job states.", r.Activity.Span(), formatCount(sum.Edits), formatCount(sum.DDL), formatCount(sum.Jobs)))
 	if sum.total() > 0 {
 		row(r.Activity.sparkline())
 	}
@@ -46,7 +46,7 @@ func (r *Report) WriteText(w io.Writer) error {
 	}
 	section(len(r.Tables), "INPUT TABLE", "DS_ID", "EVENTS", "LAST EDIT", "LAG")
 	for _, t := range r.Tables[:min(len(r.Tables), printedTables)] {
-		row(inert.Clip(t.Title, 40), t.DSID, count(t.Events), r.Ago(t.LastEditAt), t.Lag())
+		row(inert.Clip(t.Title, 40), t.DSID, formatCount(t.Events), r.Ago(t.LastEditAt), t.Lag())
 	}
 	if r.TableCount > printedTables {
 		row(fmt.Sprintf("and %d more", r.TableCount-printedTables))
@@ -57,7 +57,7 @@ func (r *Report) WriteText(w io.Writer) error {
 	}
 	section(len(r.Alerts), "ALERT", "SEVERITY", "WHEN", "MATCHES", "ABOUT")
 	for _, a := range r.Alerts {
-		row(a.Rule, a.Severity, r.Ago(&a.At), count(a.Matches), a.About)
+		row(a.Rule, a.Severity, r.Ago(&a.At), formatCount(a.Matches), a.About)
 	}
 	section(len(r.Unread), "NOT READ")
 	for _, why := range r.Unread {

@@ -17,15 +17,15 @@ import (
 )
 
 const (
-	bookmarkVersion = 1
-	maxBookmark     = 16 << 20
+	resumeVersion = 1
+	maxResumeFile = 16 << 20
 	// saveEvery bounds both the cost of syncing and what a kill makes come again.
 	saveEvery = 200 * time.Millisecond
 )
 
-// A Bookmark is the file of replay --resume. It is never ahead of the sink. The
-// zero Bookmark is kept nowhere.
-type Bookmark struct {
+// A ResumeFile is the file of replay --resume. It is never ahead of the sink. The
+// zero ResumeFile is kept nowhere.
+type ResumeFile struct {
 	Version int `json:"auditfeed_resume"`
 	// Command is a digest of all that decides which events go where.
 	Command string `json:"command"`
@@ -40,22 +40,22 @@ type Bookmark struct {
 	saved time.Time
 }
 
-// Command identifies a replay. Later releases must give the same text.
-func Command(feedName, sinkName, formatName string, f Filter, spans []Span) string {
+// ReplayDigest identifies a replay. Later releases must give the same text.
+func ReplayDigest(feedName, sinkName, formatName string, f Filter, spans []Span) string {
 	return fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q %q %q %q %q", feedName, sinkName, formatName, f.identity, spans)))
 }
 
-// OpenBookmark reads the file at path, if there is one, and changes nothing. It
+// OpenResumeFile reads the file at path, if there is one, and changes nothing. It
 // refuses one that another command wrote, whose positions would skip events.
-func OpenBookmark(path, command string) (*Bookmark, error) {
-	b := &Bookmark{Version: bookmarkVersion, Command: command}
-	data, err := readAtMost(path, maxBookmark)
+func OpenResumeFile(path, command string) (*ResumeFile, error) {
+	b := &ResumeFile{Version: resumeVersion, Command: command}
+	data, err := readAtMost(path, maxResumeFile)
 	if errors.Is(err, fs.ErrNotExist) || err == nil && len(data) == 0 { // as mktemp leaves it
 		b.path = path
 		return b, nil
 	}
 	if err == nil {
-		b, err = parseBookmark(data)
+		b, err = parseResumeFile(data)
 	}
 	if err == nil && b.Command != command {
 		err = errors.New("it belongs to a replay of another feed, range, filter, format or sink")
@@ -79,11 +79,11 @@ func readAtMost(path string, limit int64) ([]byte, error) {
 	return io.ReadAll(io.LimitReader(f, limit))
 }
 
-func parseBookmark(data []byte) (*Bookmark, error) {
-	b := new(Bookmark)
+func parseResumeFile(data []byte) (*ResumeFile, error) {
+	b := new(ResumeFile)
 	err := json.Unmarshal(data, b)
 	switch {
-	case b.Version > bookmarkVersion:
+	case b.Version > resumeVersion:
 		return nil, errors.New("a later release of auditfeed wrote it")
 	case err != nil || b.Version < 1 || b.Rejected < 0,
 		slices.ContainsFunc(b.Positions, func(p consumer.Position) bool { return p.Offset < 0 || p.Partition < 0 }):
@@ -92,9 +92,9 @@ func parseBookmark(data []byte) (*Bookmark, error) {
 	return b, nil
 }
 
-// begin settles the range of time, and shows that the file can be written before
+// begin fixes the range of time, and shows that the file can be written before
 // anything is delivered.
-func (b *Bookmark) begin(f *Filter) error {
+func (b *ResumeFile) begin(f *Filter) error {
 	if b.From.IsZero() && b.Until.IsZero() {
 		b.From, b.Until = f.from, f.until
 	}
@@ -106,7 +106,7 @@ func (b *Bookmark) begin(f *Filter) error {
 }
 
 // advance records that all before next has been delivered.
-func (b *Bookmark) advance(next consumer.Position, rejected int, now time.Time) error {
+func (b *ResumeFile) advance(next consumer.Position, rejected int, now time.Time) error {
 	b.Rejected += rejected
 	if i := slices.IndexFunc(b.Positions, func(p consumer.Position) bool { return partitionOf(p) == partitionOf(next) }); i >= 0 {
 		b.Positions[i] = next
@@ -120,7 +120,7 @@ func (b *Bookmark) advance(next consumer.Position, rejected int, now time.Time) 
 	return b.save()
 }
 
-func (b *Bookmark) save() error {
+func (b *ResumeFile) save() error {
 	if b.path == "" {
 		return nil
 	}

@@ -10,8 +10,8 @@ import (
 
 const none = "–"
 
-// count groups a number's digits in threes.
-func count(n int64) string {
+// formatCount groups a number's digits in threes.
+func formatCount(n int64) string {
 	s := strconv.FormatInt(n, 10)
 	for i := len(s) - 3; i > 0 && s[i-1] != '-'; i -= 3 {
 		s = s[:i] + "," + s[i:]
@@ -19,8 +19,8 @@ func count(n int64) string {
 	return s
 }
 
-// span gives a duration in its largest unit.
-func span(d time.Duration) string {
+// formatDuration gives a duration in its largest unit.
+func formatDuration(d time.Duration) string {
 	switch {
 	case d < time.Minute:
 		return fmt.Sprintf("%d s", max(0, d/time.Second))
@@ -40,7 +40,7 @@ func (r *Report) Ago(t *time.Time) string {
 	case r.At.Sub(*t) < time.Second:
 		return "just now"
 	}
-	return span(r.At.Sub(*t)) + " ago"
+	return formatDuration(r.At.Sub(*t)) + " ago"
 }
 
 // Lag says how far a table is behind.
@@ -51,7 +51,7 @@ func (t Table) Lag() string {
 	case *t.LagEdits == 0:
 		return "caught up"
 	}
-	return fmt.Sprintf("%s waiting, %s", count(*t.LagEdits), span(time.Duration(*t.LagSeconds*float64(time.Second))))
+	return fmt.Sprintf("%s waiting, %s", formatCount(*t.LagEdits), formatDuration(time.Duration(*t.LagSeconds*float64(time.Second))))
 }
 
 // Subject says what a notice is about.
@@ -67,13 +67,13 @@ func (n Notice) Subject() string {
 
 // Span is the time that the chart covers.
 func (a Activity) Span() string {
-	return span(time.Duration(a.StepSeconds*int64(len(a.Steps))) * time.Second)
+	return formatDuration(time.Duration(a.StepSeconds*int64(len(a.Steps))) * time.Second)
 }
 
 // Sum adds up the steps.
 func (a Activity) Sum() (sum Step) {
 	for _, s := range a.Steps {
-		sum = Step{sum.Edits + s.Edits, sum.DDL + s.DDL, sum.Jobs + s.Jobs}
+		sum.add(s)
 	}
 	return sum
 }

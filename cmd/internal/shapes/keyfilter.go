@@ -68,16 +68,16 @@ func lettersOf(text string) string {
 	}, text)
 }
 
-// screen decides which keys may be shown. wal.ShapeOf has already hidden those
+// keyFilter decides which keys may be shown. wal.ShapeOf has already hidden those
 // that do not look like identifiers.
-type screen struct {
+type keyFilter struct {
 	paths    counts
 	words    words
 	siblings map[string]int // unknown keys, by their parent's path
 }
 
-func newScreen(paths counts, values words) *screen {
-	s := &screen{paths, values, map[string]int{}}
+func newKeyFilter(paths counts, values words) *keyFilter {
+	s := &keyFilter{paths, values, map[string]int{}}
 	for name, n := range paths {
 		if dot := strings.LastIndexByte(name, '.'); dot >= 0 && n.Count == n.NotUnderstood && !strings.HasSuffix(name, "[]") {
 			s.siblings[name[:dot]]++
@@ -87,7 +87,7 @@ func newScreen(paths counts, values words) *screen {
 }
 
 // path returns name with each doubtful key hidden.
-func (s *screen) path(name string) string {
+func (s *keyFilter) path(name string) string {
 	segments := strings.Split(name, ".")
 	parent, inUpdates := segments[0], false
 	for i, segment := range segments[1:] {
@@ -95,14 +95,15 @@ func (s *screen) path(name string) string {
 		if !s.shows(parent, key, inUpdates) {
 			segments[i+1] = hidden + segment[len(key):]
 		}
-		parent, inUpdates = parent+"."+segment, inUpdates || key == "updates"
+		parent += "." + segment
+		inUpdates = inUpdates || key == "updates"
 	}
 	return strings.Join(segments, ".")
 }
 
-func (s *screen) shows(parent, key string, inUpdates bool) bool {
+func (s *keyFilter) shows(parent, key string, inUpdates bool) bool {
 	n := s.paths[parent+"."+key]
-	if ours := n.Count > n.NotUnderstood; ours || structural.MatchString(key) {
+	if understood := n.Count > n.NotUnderstood; understood || structural.MatchString(key) {
 		return true
 	}
 	return !inUpdates && n.Count >= minEntries && s.siblings[parent] <= maxSiblings && !s.words.mayHold(key)

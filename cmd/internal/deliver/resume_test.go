@@ -33,7 +33,7 @@ func TestAResumeFileOfVersionOneIsReadAndKeepsItsRange(t *testing.T) {
 		t.Fatal(err)
 	}
 	path := fileWith(t, golden(t))
-	b, err := OpenBookmark(path, Command("f", "s", "csv", f, []Span{{"edits", 1, 5, toEnd}}))
+	b, err := OpenResumeFile(path, ReplayDigest("f", "s", "csv", f, []Span{{"edits", 1, 5, toEnd}}))
 	if err == nil {
 		err = b.begin(&f)
 	}
@@ -53,25 +53,25 @@ func TestAnyOtherFileIsRefusedAndLeftAlone(t *testing.T) {
 		"resume file":    golden(t)[:100],
 	} {
 		path := fileWith(t, data)
-		_, err := OpenBookmark(path, "other")
+		_, err := OpenResumeFile(path, "other")
 		if now, _ := os.ReadFile(path); !refusal.Is(err) || !strings.Contains(err.Error(), want) || !bytes.Equal(now, data) {
 			t.Errorf("got %v, want %s", err, want)
 		}
 	}
-	if _, err := OpenBookmark(t.TempDir(), "other"); !refusal.Is(err) {
+	if _, err := OpenResumeFile(t.TempDir(), "other"); !refusal.Is(err) {
 		t.Errorf("a folder: %v", err)
 	}
 }
 
-func FuzzParseBookmark(f *testing.F) {
+func FuzzParseResumeFile(f *testing.F) {
 	f.Add(golden(f))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		b, err := parseBookmark(data)
+		b, err := parseResumeFile(data)
 		if err != nil {
 			return
 		}
 		for _, p := range b.Positions {
-			if p.Offset < 0 || b.Version != bookmarkVersion {
+			if p.Offset < 0 || b.Version != resumeVersion {
 				t.Errorf("accepted %+v", b)
 			}
 		}

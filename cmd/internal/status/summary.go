@@ -11,21 +11,21 @@ import (
 	"github.com/auditfeed/auditfeed/schemas"
 )
 
-// These bound a board's memory, and a report's size.
+// These bound a summary's memory, and a report's size.
 const (
-	maxTables   = 50_000
-	shownTables = 200
-	maxRecent   = 20
-	maxTitle    = 120
-	maxDetail   = 400
-	history     = 3600 // seconds of activity
-	chartSteps  = 60
+	maxTables       = 50_000
+	shownTables     = 200
+	maxRecent       = 20
+	maxTitle        = 120
+	maxDetail       = 400
+	activitySeconds = 3600
+	chartSteps      = 60
 )
 
-// A board is what is kept of the events that were seen. It is not safe for
+// A summary is what is kept of the events that were seen. It is not safe for
 // concurrent use.
-type board struct {
-	seconds [history]second
+type summary struct {
+	seconds [activitySeconds]second
 	newest  time.Time
 	tables  map[string]*table
 	latest  *table // edits come in runs of one table, so this saves most look-ups
@@ -52,12 +52,12 @@ type table struct {
 	since   time.Time // when waiting rose from zero
 }
 
-func newBoard() *board {
-	return &board{tables: map[string]*table{}, sources: map[sourceKey]Source{}}
+func newSummary() *summary {
+	return &summary{tables: map[string]*table{}, sources: map[sourceKey]Source{}}
 }
 
 // table returns nil if the key is new and there is no room for it.
-func (b *board) table(key string) *table {
+func (b *summary) table(key string) *table {
 	if b.latest != nil && b.latest.key == key {
 		return b.latest
 	}
@@ -72,7 +72,7 @@ func (b *board) table(key string) *table {
 
 // add copies what it keeps of e. For an edit it allocates only if the table or
 // its title is new.
-func (b *board) add(e *schemas.Event) {
+func (b *summary) add(e *schemas.Event) {
 	if e.PublishedAt.After(b.newest) {
 		b.newest = e.PublishedAt
 	}
@@ -80,24 +80,24 @@ func (b *board) add(e *schemas.Event) {
 	case e.Edit != nil:
 		b.step(e.PublishedAt).Edits++
 		if t := b.table(e.EventKey); t != nil {
-			t.edited(e)
+			t.addEdit(e)
 		}
 	case e.DDL != nil:
 		b.step(e.PublishedAt).DDL++
 	case e.Job != nil:
 		b.step(e.PublishedAt).Jobs++
 	case e.Notice != nil:
-		b.notices = recent(append(b.notices, newNotice(e)))
+		b.notices = keepRecent(append(b.notices, newNotice(e)))
 	case e.Alert != nil:
-		b.alerts = recent(append(b.alerts, newAlert(e)))
+		b.alerts = keepRecent(append(b.alerts, newAlert(e)))
 	}
 }
 
 // step returns the counts of one second. One that is too old to keep is counted
 // into nothing.
-func (b *board) step(at time.Time) *Step {
+func (b *summary) step(at time.Time) *Step {
 	unix := max(0, at.Unix())
-	s := &b.seconds[unix%history]
+	s := &b.seconds[unix%activitySeconds]
 	if unix < s.unix {
 		return new(Step)
 	}
@@ -107,7 +107,7 @@ func (b *board) step(at time.Time) *Step {
 	return &s.Step
 }
 
-func (t *table) edited(e *schemas.Event) {
+func (t *table) addEdit(e *schemas.Event) {
 	t.seq = e.Seq
 	if e.Edit.Late {
 		return
@@ -123,8 +123,8 @@ func (t *table) edited(e *schemas.Event) {
 	}
 }
 
-// line returns a copy of the first line of s, of at most n characters.
-func line(s string, n int) string {
+// firstLine returns a copy of the first line of s, of at most n characters.
+func firstLine(s string, n int) string {
 	s, _, _ = strings.Cut(s, "\n")
 	return strings.Clone(inert.Clip(s, n))
 }
@@ -139,39 +139,39 @@ func copyOf[T any](p *T) *T {
 func newNotice(e *schemas.Event) Notice {
 	n := e.Notice
 	return Notice{
-		EventID: line(e.EventID, maxTitle), At: e.PublishedAt, Type: line(n.NoticeType, maxTitle), About: line(e.EventKey, maxTitle),
-		FirstEditNum: copyOf(n.FirstEditNum), LastEditNum: copyOf(n.LastEditNum), Detail: line(n.Detail, maxDetail),
+		EventID: firstLine(e.EventID, maxTitle), At: e.PublishedAt, Type: firstLine(n.NoticeType, maxTitle), About: firstLine(e.EventKey, maxTitle),
+		FirstEditNum: copyOf(n.FirstEditNum), LastEditNum: copyOf(n.LastEditNum), Detail: firstLine(n.Detail, maxDetail),
 	}
 }
 
 func newAlert(e *schemas.Event) Alert {
 	a := Alert{
-		EventID: line(e.EventID, maxTitle), At: e.PublishedAt, Matches: e.Alert.MatchCount,
-		Rule: line(e.Alert.RuleName, maxTitle), Severity: line(e.Alert.Severity, maxTitle),
+		EventID: firstLine(e.EventID, maxTitle), At: e.PublishedAt, Matches: e.Alert.MatchCount,
+		Rule: firstLine(e.Alert.RuleName, maxTitle), Severity: firstLine(e.Alert.Severity, maxTitle),
 	}
 	if e.DSID != nil {
-		a.About = line(*e.DSID, maxTitle)
+		a.About = firstLine(*e.DSID, maxTitle)
 	}
 	return a
 }
 
 func newSource(stream string, h schemas.SourceHealth) Source {
-	s := Source{Name: line(h.SourceName, maxTitle), Stream: stream, Healthy: h.Healthy, CheckedAt: copyOf(h.CheckedAt), Backlog: h.Backlog}
+	s := Source{Name: firstLine(h.SourceName, maxTitle), Stream: stream, Healthy: h.Healthy, CheckedAt: copyOf(h.CheckedAt), Backlog: h.Backlog}
 	if h.Problem != nil {
 		// A driver can put the cause on a later line.
-		s.Problem = line(strings.Join(strings.Fields(*h.Problem), " "), maxDetail)
+		s.Problem = firstLine(strings.Join(strings.Fields(*h.Problem), " "), maxDetail)
 	}
 	return s
 }
 
-func (n Notice) place() (time.Time, string) { return n.At, n.EventID }
-func (a Alert) place() (time.Time, string)  { return a.At, a.EventID }
+func (n Notice) sortKey() (time.Time, string) { return n.At, n.EventID }
+func (a Alert) sortKey() (time.Time, string)  { return a.At, a.EventID }
 
-// recent keeps the newest entries, each once, with the newest first.
-func recent[E interface{ place() (time.Time, string) }](entries []E) []E {
+// keepRecent keeps the newest entries, each once, with the newest first.
+func keepRecent[E interface{ sortKey() (time.Time, string) }](entries []E) []E {
 	order := func(a, b E) int {
-		aTime, aID := a.place()
-		bTime, bID := b.place()
+		aTime, aID := a.sortKey()
+		bTime, bID := b.sortKey()
 		return cmp.Or(bTime.Compare(aTime), strings.Compare(aID, bID))
 	}
 	slices.SortFunc(entries, order)
@@ -179,9 +179,9 @@ func recent[E interface{ place() (time.Time, string) }](entries []E) []E {
 	return entries[:min(len(entries), maxRecent)]
 }
 
-// merge takes in a board that may have seen some of the same events. It leaves
+// merge takes in a summary that may have seen some of the same events. It leaves
 // the sources alone.
-func (b *board) merge(other *board) {
+func (b *summary) merge(other *summary) {
 	if other.newest.After(b.newest) {
 		b.newest = other.newest
 	}
@@ -204,11 +204,12 @@ func (b *board) merge(other *board) {
 			t.waiting, t.since = theirs.waiting, theirs.since
 		}
 	}
-	b.notices, b.alerts = recent(append(b.notices, other.notices...)), recent(append(b.alerts, other.alerts...))
+	b.notices = keepRecent(append(b.notices, other.notices...))
+	b.alerts = keepRecent(append(b.alerts, other.alerts...))
 }
 
 // fill completes a report that has its time and role.
-func (b *board) fill(r *Report) {
+func (b *summary) fill(r *Report) {
 	if !b.newest.IsZero() {
 		r.LastPublishedAt = new(b.newest)
 	}
@@ -233,24 +234,25 @@ func (b *board) fill(r *Report) {
 }
 
 // name returns an input table's title, or else the key as it is.
-func (b *board) name(key string) string {
+func (b *summary) name(key string) string {
 	if t := b.tables[key]; t != nil && t.title != "" {
-		return line(t.title, maxTitle)
+		return firstLine(t.title, maxTitle)
 	}
 	return key
 }
 
-func (b *board) fillTables(r *Report) {
+func (b *summary) fillTables(r *Report) {
 	all := slices.SortedFunc(maps.Values(b.tables), func(a, b *table) int {
 		return cmp.Or(cmp.Compare(b.waiting, a.waiting), b.lastEdit.Compare(a.lastEdit), strings.Compare(a.key, b.key))
 	})
 	r.Tables, r.TableCount = []Table{}, len(all)
 	for i, t := range all {
-		r.Events, r.LagEdits = r.Events+t.seq, r.LagEdits+t.waiting
+		r.Events += t.seq
+		r.LagEdits += t.waiting
 		if i >= shownTables {
 			continue
 		}
-		shown := Table{DSID: line(t.key, maxTitle), Title: line(t.title, maxTitle), Events: t.seq}
+		shown := Table{DSID: firstLine(t.key, maxTitle), Title: firstLine(t.title, maxTitle), Events: t.seq}
 		if !t.lastEdit.IsZero() {
 			shown.LastEditAt = new(t.lastEdit)
 		}
@@ -269,14 +271,14 @@ func (t *table) lag(now time.Time) time.Duration {
 }
 
 // activity takes the shortest step at which the chart holds all of the last hour's events.
-func (b *board) activity(now time.Time) Activity {
+func (b *summary) activity(now time.Time) Activity {
 	var age int64
 	for _, s := range b.seconds {
-		if ago := now.Unix() - s.unix; s.total() > 0 && ago < history {
+		if ago := now.Unix() - s.unix; s.total() > 0 && ago < activitySeconds {
 			age = max(age, ago)
 		}
 	}
-	a := Activity{StepSeconds: history / chartSteps, Steps: make([]Step, chartSteps)}
+	a := Activity{StepSeconds: activitySeconds / chartSteps, Steps: make([]Step, chartSteps)}
 	for _, step := range []int64{15, 5, 1} {
 		if age < step*(chartSteps-1) {
 			a.StepSeconds = step
@@ -284,8 +286,7 @@ func (b *board) activity(now time.Time) Activity {
 	}
 	for _, s := range b.seconds {
 		if back := now.Unix()/a.StepSeconds - s.unix/a.StepSeconds; back >= 0 && back < chartSteps {
-			bar := &a.Steps[chartSteps-1-back]
-			*bar = Step{bar.Edits + s.Edits, bar.DDL + s.DDL, bar.Jobs + s.Jobs}
+			a.Steps[chartSteps-1-back].add(s.Step)
 		}
 	}
 	return a
