@@ -79,28 +79,41 @@ func (x *sourceCheck) firstSchemas() []string {
 	return x.s.Jobs.Schemas
 }
 
-func (x *sourceCheck) list(ctx context.Context, name string, scope source.Scope) (tables []source.Table, ok bool) {
+// list returns the tables in scope that can be read, and how many there are in all. One
+// that the probe finds locked, or hiding rows from the role, fails the check: a read of
+// it would wait, or take hidden rows for absent ones.
+func (x *sourceCheck) list(ctx context.Context, name string, scope source.Scope) (readable []source.Table, total int, ok bool) {
 	stamps, err := x.w.Probe(ctx, scope)
+	unreadable := 0
 	for _, s := range stamps {
-		tables = append(tables, s.Table)
+		if s.Err == nil {
+			readable = append(readable, s.Table)
+			continue
+		}
+		unreadable++
+		if unreadable <= maxFaults {
+			x.Fails(name, s.Err, "end the transaction that holds or awaits the lock, or let it finish, and run doctor again")
+		}
 	}
-	return tables, !x.Fails(name, err, warehouseFix)
+	if unreadable > maxFaults {
+		x.Fails(name, fmt.Errorf("%d more cannot be read", unreadable-maxFaults), "mend those above, and run doctor again")
+	}
+	return readable, len(stamps), !x.Fails(name, err, warehouseFix)
 }
 
 // checkWAL returns the ds_ids that it found.
 func (x *sourceCheck) checkWAL(ctx context.Context) (inputs map[string]bool) {
-	name := x.name("WAL tables")
-	tables, ok := x.list(ctx, name, x.s.WALScope())
-	if ok && len(tables) == 0 {
+	name, before := x.name("WAL tables"), x.Failed
+	tables, total, ok := x.list(ctx, name, x.s.WALScope())
+	if ok && total == 0 {
 		x.Warn(name, "no SIGDS_WAL_ table can be seen", "name Sigma's write-back schema in the URL or under wal.schemas, and grant SELECT on its present and future tables")
 	}
 	if len(tables) == 0 {
 		return nil
 	}
-	before := x.Failed
 	var edits int64
 	inputs = map[string]bool{}
-	for _, t := range x.countRows(ctx, name, tables, before+maxFaults) {
+	for _, t := range x.countRows(ctx, name, tables, x.Failed+maxFaults) {
 		if t.DSID == "" {
 			x.Warn(name, fmt.Sprintf("%s has %s with no usable ds_id or edit_num", t.Table, plural(t.Count, "row")), "nothing, if that is expected: each is published as an unreadable notice")
 			continue
@@ -138,12 +151,12 @@ func (x *sourceCheck) checkDataTables(ctx context.Context, inputs map[string]boo
 	if len(scope.Schemas) == 0 {
 		scope.Schemas = x.s.WAL.Schemas
 	}
-	tables, ok := x.list(ctx, name, scope)
+	tables, total, ok := x.list(ctx, name, scope)
 	if !ok {
 		return
 	}
 	before := x.Warnings
-	if missing := len(inputs) - len(tables); missing > 0 {
+	if missing := len(inputs) - total; missing > 0 {
 		x.Warn(name, fmt.Sprintf("none can be seen for %d of %s, whose old values will be unknown", missing, plural(len(inputs), "input table")), fix)
 	}
 	sample := tables[:min(len(tables), maxSampled)]
@@ -156,7 +169,7 @@ func (x *sourceCheck) checkDataTables(ctx context.Context, inputs map[string]boo
 			}
 		}
 	}
-	if x.Warnings == before {
+	if x.Warnings == before && len(tables) == total {
 		x.Pass(name, "every input table has one, and the %d that were tried can be read", len(sample))
 	}
 }
@@ -176,7 +189,7 @@ var errReadable = errors.New("a row was read")
 
 func (x *sourceCheck) checkHevo(ctx context.Context) {
 	name, before := x.name("Hevo's tables"), x.Failed
-	tables, _ := x.list(ctx, name, source.Scope{Schemas: x.s.Jobs.Schemas, Match: func(t source.Table) bool {
+	tables, _, _ := x.list(ctx, name, source.Scope{Schemas: x.s.Jobs.Schemas, Match: func(t source.Table) bool {
 		return slices.Contains([]string{"job_details", "object_details"}, strings.ToLower(t.Name))
 	}})
 	for _, t := range tables {
