@@ -1,4 +1,4 @@
-// Package demo is a world for auditfeed to run in that needs nothing but the
+// Package demo gives auditfeed all that it needs to run, inside the one
 // binary: a SQLite warehouse with simulated editors, a broker and a registry.
 package demo
 
@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"time"
 
@@ -37,22 +38,26 @@ func Start(ctx context.Context) (_ *World, err error) {
 			w.Close()
 		}
 	}()
-	if w.Dir, err = os.MkdirTemp("", "auditfeed-demo-"); err != nil {
+	w.Dir, err = os.MkdirTemp("", "auditfeed-demo-")
+	if err != nil {
 		return nil, err
 	}
 	w.closers = append(w.closers, func() { _ = os.RemoveAll(w.Dir) })
 
 	path := filepath.Join(w.Dir, "warehouse.db")
-	if w.DB, err = sql.Open("sqlite", path+"?_pragma=busy_timeout(10000)&_pragma=journal_mode(WAL)&_pragma=synchronous(OFF)"); err != nil {
+	w.DB, err = sql.Open("sqlite", path+"?_pragma=busy_timeout(10000)&_pragma=journal_mode(WAL)&_pragma=synchronous(OFF)")
+	if err != nil {
 		return nil, err
 	}
-	w.Source, w.closers = "sqlite:"+path, append(w.closers, func() { _ = w.DB.Close() })
+	w.Source = "sqlite:" + path
+	w.closers = append(w.closers, func() { _ = w.DB.Close() })
 
 	cluster, err := kfake.NewCluster(kfake.NumBrokers(1))
 	if err != nil {
 		return nil, err
 	}
-	w.Brokers, w.closers = cluster.ListenAddrs(), append(w.closers, cluster.Close)
+	w.Brokers = cluster.ListenAddrs()
+	w.closers = append(w.closers, cluster.Close)
 	return w, errors.Join(w.DB.PingContext(ctx), w.startRegistry())
 }
 
@@ -64,13 +69,14 @@ func (w *World) startRegistry() error {
 	server := &http.Server{Handler: srfake.NewRegistry().Handler(), ReadHeaderTimeout: 10 * time.Second}
 	var wg sync.WaitGroup
 	wg.Go(func() { _ = server.Serve(l) }) // it ends when it is closed
-	w.Registry, w.closers = "http://"+l.Addr().String(), append(w.closers, func() { _ = server.Close(); wg.Wait() })
+	w.Registry = "http://" + l.Addr().String()
+	w.closers = append(w.closers, func() { _ = server.Close(); wg.Wait() })
 	return nil
 }
 
 // Close stops all that Start started.
 func (w *World) Close() {
-	for i := len(w.closers) - 1; i >= 0; i-- {
-		w.closers[i]()
+	for _, stop := range slices.Backward(w.closers) {
+		stop()
 	}
 }

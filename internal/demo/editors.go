@@ -26,7 +26,7 @@ func NewEditors(ctx context.Context, db *sql.DB, postgres bool) (*Editors, error
 			return nil, err
 		}
 	}
-	return e, e.others(ctx, 0)
+	return e, e.stepJobsAndDDL(ctx, 0)
 }
 
 // Work edits, alters tables and runs jobs until ctx ends.
@@ -36,7 +36,7 @@ func (e *Editors) Work(ctx context.Context) error {
 		if err := e.edit(step); err != nil {
 			return err
 		}
-		if err := e.others(step, n); err != nil {
+		if err := e.stepJobsAndDDL(step, n); err != nil {
 			return err
 		}
 	}
@@ -51,7 +51,7 @@ func (e *Editors) edit(ctx context.Context) error {
 	return err
 }
 
-func (e *Editors) others(ctx context.Context, n int) (err error) {
+func (e *Editors) stepJobsAndDDL(ctx context.Context, n int) (err error) {
 	if n%6 == 0 {
 		_, _, err = e.sim.StepJob(ctx)
 	}

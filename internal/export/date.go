@@ -40,9 +40,9 @@ var monthNames = [12]string{
 	"december dezember décembre diciembre dicembre dezembro",
 }
 
-// fillers are the other words that a date may hold. Any word beyond them might
+// ignoredWords are the other words that a date may hold. Any word beyond them might
 // be a zone, so it is not passed over.
-const fillers = " t at um de à uhr st nd rd th er 年 月 日 mon tue tues wed thu thur thurs fri sat sun " +
+const ignoredWords = " t at um de à uhr st nd rd th er 年 月 日 mon tue tues wed thu thur thurs fri sat sun " +
 	"monday tuesday wednesday thursday friday saturday sunday montag dienstag mittwoch donnerstag freitag samstag sonntag " +
 	"lundi mardi mercredi jeudi vendredi samedi dimanche "
 
@@ -61,16 +61,16 @@ func monthOf(word string) (month int) {
 	return month
 }
 
-// readings returns the day that text means in each order that it can be read in.
-// It is fixed if the text itself shows its order, as ISO 8601 and month names do.
-func readings(text string, given orders) (days map[orders]time.Time, fixed bool) {
+// candidateDays returns the day that text means in each order that it can be read in.
+// fixed is true if the text itself shows its order, as ISO 8601 and month names do.
+func candidateDays(text string, given orders) (days map[orders]time.Time, fixed bool) {
 	var parts []string
 	month := 0
 	for _, token := range dateToken.FindAllString(strings.ToLower(text), -1) {
 		switch {
 		case token[0] >= '0' && token[0] <= '9':
 			parts = append(parts, token)
-		case strings.Contains(fillers, " "+token+" "):
+		case strings.Contains(ignoredWords, " "+token+" "):
 		case month == 0 && monthOf(token) != 0:
 			month = monthOf(token)
 		default:
@@ -79,7 +79,8 @@ func readings(text string, given orders) (days map[orders]time.Time, fixed bool)
 	}
 	possible := dmy | mdy | ymd
 	if month != 0 && len(parts) == 2 {
-		parts, possible, fixed = slices.Insert(parts, 1, fmt.Sprint(month)), dmy, true
+		parts = slices.Insert(parts, 1, fmt.Sprint(month))
+		possible, fixed = dmy, true
 		if given == ymd && len(parts[2]) <= 2 {
 			possible = ymd
 		}
@@ -106,8 +107,8 @@ func calendarDay(year, month, day string) (time.Time, bool) {
 	return t, len(year) == 4 && len(month) <= 2 && len(day) <= 2 && int(t.Month()) == atoi(month) && t.Day() == atoi(day)
 }
 
-// agreed returns the day, if all the orders in allowed that fit give the same one.
-func agreed(days map[orders]time.Time, allowed orders) (day time.Time, ok bool) {
+// uniqueDay returns the day, if all the orders in allowed that fit give the same one.
+func uniqueDay(days map[orders]time.Time, allowed orders) (day time.Time, ok bool) {
 	for order, d := range days {
 		if allowed&order != 0 {
 			if ok && !d.Equal(day) {
@@ -119,8 +120,8 @@ func agreed(days map[orders]time.Time, allowed orders) (day time.Time, ok bool) 
 	return day, ok
 }
 
-func (s settings) readDate(text string, others witness) (time.Time, error) {
-	days, fixed := readings(text, s.order)
+func (s settings) readDate(text string, wholeFile conventionsFunc) (time.Time, error) {
+	days, fixed := candidateDays(text, s.order)
 	if len(days) == 0 {
 		return time.Time{}, errNotATime
 	}
@@ -128,16 +129,16 @@ func (s settings) readDate(text string, others witness) (time.Time, error) {
 	if s.order != 0 && !fixed {
 		allowed = s.order
 	}
-	if day, ok := agreed(days, allowed); ok {
+	if day, ok := uniqueDay(days, allowed); ok {
 		return day, nil
 	}
 	cause := "does not fit the order that was given"
 	if s.order == 0 {
-		e, err := others()
+		c, err := wholeFile()
 		if err != nil {
 			return time.Time{}, err
 		}
-		if day, ok := agreed(days, e.orders); ok {
+		if day, ok := uniqueDay(days, c.orders); ok {
 			return day, nil
 		}
 		cause = "can be read in more than one order, and the other rows do not settle it"
@@ -148,16 +149,16 @@ func (s settings) readDate(text string, others witness) (time.Time, error) {
 			flags = append(flags, fmt.Sprintf("--date-order %s for %s", o.name, day.Format("2 January 2006")))
 		}
 	}
-	return time.Time{}, &dilemma{fmt.Sprintf("the date %s %s", strings.Trim(text, " ,"), cause), "pass " + strings.Join(flags, ", or ")}
+	return time.Time{}, &valueError{fmt.Sprintf("the date %s %s", strings.Trim(text, " ,"), cause), "pass " + strings.Join(flags, ", or ")}
 }
 
-func (e *evidence) noteTime(text string) {
+func (c *conventions) observeTime(text string) {
 	date, _, _ := splitTime(text) // a bad clock is refused when its row is read
-	if days, fixed := readings(date, 0); len(days) > 0 && !fixed {
+	if days, fixed := candidateDays(date, 0); len(days) > 0 && !fixed {
 		var fit orders
 		for order := range days {
 			fit |= order
 		}
-		e.orders &= fit
+		c.orders &= fit
 	}
 }

@@ -15,9 +15,9 @@ const maxTitleLines = 100
 var (
 	sepLine = regexp.MustCompile(`(?i)^\x{FEFF}?"?sep=([\t -~])`)
 	lineEnd = regexp.MustCompile(`\r\r\n|\r\n?|\n`)
-	// remark matches the lines that tools write among the rows: a comment, a code
+	// nonDataLine matches the lines that tools write among the rows: a comment, a code
 	// fence, a rule, a count of rows, a second file's sep= line, and DOS's end mark.
-	remark = regexp.MustCompile(`(?i)^(#.*|\x60{3}\w*|[-+=| ]+|\(\d+ rows?( affected)?\)|sep=.?|\x1a)$`)
+	nonDataLine = regexp.MustCompile(`(?i)^(#.*|\x60{3}\w*|[-+=| ]+|\(\d+ rows?( affected)?\)|sep=.?|\x1a)$`)
 	// copyEscapes are those of PostgreSQL's COPY in its text format.
 	copyEscapes = strings.NewReplacer(`\\`, `\`, `\n`, "\n", `\r`, "\r", `\t`, "\t", `\b`, "\b", `\f`, "\f", `\v`, "\v")
 )
@@ -29,8 +29,9 @@ type header struct {
 	line, offset int
 }
 
-// findHeader tries each delimiter on each line by itself, so that a quote in a
-// title does no harm.
+// findHeader returns the first line that names every column or, failing that, the
+// one that names the most. It tries each delimiter on each line by itself, so that
+// an unclosed quote in a title line does not swallow the header.
 func (s settings) findHeader(head []byte) header {
 	delimiters := []byte(",;\t|")
 	if m := sepLine.FindSubmatch(head); m != nil {
@@ -53,32 +54,34 @@ func (s settings) findHeader(head []byte) header {
 	return best
 }
 
-// delimited reads CSV and its kin.
-type delimited struct {
+// delimitedReader reads CSV, TSV and the like.
+type delimitedReader struct {
 	settings
 	scanner
 	layout layout
 	fields []string
 }
 
-// newDelimited starts at the header, which next then reads like any repeat of it.
-func newDelimited(in *bufio.Reader, s settings, h header) (*delimited, error) {
+// newDelimitedReader skips the title lines. next treats the header as it treats one that
+// is repeated further down.
+func newDelimitedReader(in *bufio.Reader, s settings, h header) (*delimitedReader, error) {
 	_, err := in.Discard(h.offset)
-	return &delimited{settings: s, scanner: scanner{in: in, delimiter: h.delimiter, lines: h.line - 1}, layout: h.layout}, err
+	return &delimitedReader{settings: s, scanner: scanner{in: in, delimiter: h.delimiter, lines: h.line - 1}, layout: h.layout}, err
 }
 
-func (d *delimited) line() int { return d.start }
+func (d *delimitedReader) line() int { return d.start }
 
-func (d *delimited) next() (r record, err error) {
+func (d *delimitedReader) next() (r record, err error) {
 	for {
-		if d.fields, err = d.scanner.next(d.fields); err != nil {
+		d.fields, err = d.scanner.next(d.fields)
+		if err != nil {
 			return r, err
 		}
-		if blank(d.fields) || blank(d.fields[1:]) && remark.MatchString(strings.TrimSpace(d.fields[0])) {
+		if allBlank(d.fields) || allBlank(d.fields[1:]) && nonDataLine.MatchString(strings.TrimSpace(d.fields[0])) {
 			continue
 		}
 		if l, ok := d.asHeader(); ok {
-			if err := l.refuseTwins(d.start); err != nil {
+			if err := l.refuseDuplicates(d.start); err != nil {
 				return r, err
 			}
 			d.layout = l
@@ -88,7 +91,9 @@ func (d *delimited) next() (r record, err error) {
 	}
 }
 
-func (d *delimited) asHeader() (layout, bool) {
+// asHeader reports whether the current row is a header. Files that were joined end
+// to end have several, perhaps with their columns in different orders.
+func (d *delimitedReader) asHeader() (layout, bool) {
 	if i := d.layout.index[colEdit]; i < len(d.fields) && strings.HasPrefix(d.fields[i], "{") {
 		return layout{}, false // nearly every row, and far quicker
 	}
@@ -96,18 +101,19 @@ func (d *delimited) asHeader() (layout, bool) {
 	return l, len(d.missing(l)) == 0
 }
 
-func (d *delimited) record() (r record, err error) {
+func (d *delimitedReader) record() (r record, err error) {
 	fields := d.fields
-	if len(fields) > d.layout.width && !blank(fields[d.layout.width:]) {
-		return r, refuse(d.start, "export again with quotes around fields that hold the delimiter",
+	if len(fields) > d.layout.width && !allBlank(fields[d.layout.width:]) {
+		return r, refuseLine(d.start, "export again with quotes around fields that hold the delimiter",
 			"the row has %d fields and the header has %d", len(fields), d.layout.width)
 	}
+	// A doubled backslash before ds_id's hex shows that PostgreSQL's COPY wrote the row.
 	id := d.layout.index[colDSID]
 	escaped := id < len(fields) && strings.HasPrefix(fields[id], `\\x`)
 	for c, i := range d.layout.index {
 		switch {
-		case i >= len(fields) && d.open:
-			return r, refuse(d.start, exportAgain+endWithLineBreak, "the file is cut off after %d of the row's %d fields", len(fields), d.layout.width)
+		case i >= len(fields) && d.unterminated:
+			return r, refuseLine(d.start, exportAgain+endWithLineBreak, "the file is cut off after %d of the row's %d fields", len(fields), d.layout.width)
 		case i < 0, i >= len(fields), isNull(fields[i]): // spreadsheets leave out empty cells at a row's end
 			r.values[c].Null = true
 		case escaped:
@@ -115,7 +121,7 @@ func (d *delimited) record() (r record, err error) {
 		default:
 			r.values[c] = source.Value{Text: fields[i]}
 		}
-		r.atEnd[c] = d.open && i == len(fields)-1
+		r.unterminated[c] = d.unterminated && i == len(fields)-1
 	}
 	return r, nil
 }

@@ -59,7 +59,8 @@ func wantExpected(t *testing.T, events []*schemas.Event) {
 		var got, want outline
 		published := must(json.Marshal(events[i]))
 		must(0, json.Unmarshal(published, &got))
-		if must(0, json.Unmarshal([]byte(line), &want)); !reflect.DeepEqual(got, want) {
+		must(0, json.Unmarshal([]byte(line), &want))
+		if !reflect.DeepEqual(got, want) {
 			t.Errorf("got %s\nwant %s", published, line)
 		}
 	}

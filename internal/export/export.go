@@ -22,12 +22,12 @@ import (
 	"github.com/auditfeed/auditfeed/source"
 )
 
-// table is named as a WAL that belongs to no connection, so that every scope of
-// WAL tables takes it in. It is the same for all files, and so are their events.
+// table has the name of a WAL that belongs to no connection, so that every scope of
+// WAL tables matches it. It is the same for all files, and so are their events.
 var table = source.Table{Name: "SIGDS_WAL_DS_00000000_0000_0000_0000_000000000000"}
 
-// settling is how long after its last change a file may still be being written.
-const settling = 10 * time.Second
+// writeGracePeriod is how long after its last change a file may still be being written.
+const writeGracePeriod = 10 * time.Second
 
 // Warehouse implements warehouse.Warehouse. Probe reads the file again if it has
 // changed; the other methods serve what the last Probe saw.
@@ -67,7 +67,7 @@ func (w *Warehouse) Probe(ctx context.Context, scope source.Scope) (stamps []sou
 	if err := w.refresh(ctx); err != nil {
 		return nil, err
 	}
-	err = w.with(ctx, func(s *snapshot) error {
+	err = w.withSnapshot(ctx, func(s *snapshot) error {
 		stamps = []source.Stamp{{Table: table, Token: s.dir}} // each snapshot has its own
 		return nil
 	})
@@ -76,7 +76,7 @@ func (w *Warehouse) Probe(ctx context.Context, scope source.Scope) (stamps []sou
 
 // Tally implements warehouse.Warehouse.
 func (w *Warehouse) Tally(ctx context.Context, tables []source.Table) (tallies []source.Tally, err error) {
-	err = w.with(ctx, func(s *snapshot) (err error) {
+	err = w.withSnapshot(ctx, func(s *snapshot) (err error) {
 		tallies, err = s.Tally(ctx, tables)
 		return err
 	})
@@ -85,17 +85,17 @@ func (w *Warehouse) Tally(ctx context.Context, tables []source.Table) (tallies [
 
 // Numbers implements warehouse.Warehouse.
 func (w *Warehouse) Numbers(ctx context.Context, spans []source.Span, each func(int, int64) error) error {
-	return w.with(ctx, func(s *snapshot) error { return s.Numbers(ctx, spans, each) })
+	return w.withSnapshot(ctx, func(s *snapshot) error { return s.Numbers(ctx, spans, each) })
 }
 
 // Entries implements warehouse.Warehouse.
 func (w *Warehouse) Entries(ctx context.Context, spans []source.Span, each func(*source.Entry) error) error {
-	return w.with(ctx, func(s *snapshot) error { return s.Entries(ctx, spans, each) })
+	return w.withSnapshot(ctx, func(s *snapshot) error { return s.Entries(ctx, spans, each) })
 }
 
 // Strays implements warehouse.Warehouse.
 func (w *Warehouse) Strays(ctx context.Context, t source.Table, limit int) (strays []source.Stray, err error) {
-	err = w.with(ctx, func(s *snapshot) (err error) {
+	err = w.withSnapshot(ctx, func(s *snapshot) (err error) {
 		strays, err = s.Strays(ctx, t, limit)
 		return err
 	})
@@ -104,12 +104,12 @@ func (w *Warehouse) Strays(ctx context.Context, t source.Table, limit int) (stra
 
 // Rows gives the WAL's five columns, and none of the file's others.
 func (w *Warehouse) Rows(ctx context.Context, t source.Table, each func(source.Row) error) error {
-	return w.with(ctx, func(s *snapshot) error { return s.Rows(ctx, t, each) })
+	return w.withSnapshot(ctx, func(s *snapshot) error { return s.Rows(ctx, t, each) })
 }
 
 // Versions fails as for any table that does not exist: an export has no data tables.
 func (w *Warehouse) Versions(ctx context.Context, t source.Table, first, last int64, each func(source.Row) error) error {
-	return w.with(ctx, func(s *snapshot) error { return s.Versions(ctx, t, first, last, each) })
+	return w.withSnapshot(ctx, func(s *snapshot) error { return s.Versions(ctx, t, first, last, each) })
 }
 
 // CatalogToken never changes.
@@ -130,11 +130,11 @@ func (w *Warehouse) Close() error {
 	w.mu.Lock()
 	w.closed = true
 	w.mu.Unlock()
-	return w.install(nil)
+	return w.replaceSnapshot(nil)
 }
 
-// install makes next the snapshot that is served, unless w is closed.
-func (w *Warehouse) install(next *snapshot) error {
+// replaceSnapshot makes next the snapshot that is served, unless w is closed.
+func (w *Warehouse) replaceSnapshot(next *snapshot) error {
 	w.mu.Lock()
 	retired := next
 	if !w.closed || next == nil {
@@ -152,13 +152,14 @@ func (w *Warehouse) acquire() (*snapshot, error) {
 		return nil, fs.ErrClosed
 	}
 	if w.current != nil {
-		w.current.users.Add(1)
+		w.current.refs.Add(1)
 	}
 	return w.current, nil
 }
 
-// with lets a long read keep its snapshot while a newer one is installed.
-func (w *Warehouse) with(ctx context.Context, read func(*snapshot) error) error {
+// withSnapshot runs read on the current snapshot, and loads one if there is none. A long
+// read keeps its snapshot even if a newer one replaces it.
+func (w *Warehouse) withSnapshot(ctx context.Context, read func(*snapshot) error) error {
 	for {
 		s, err := w.acquire()
 		if s != nil {
@@ -173,6 +174,7 @@ func (w *Warehouse) with(ctx context.Context, read func(*snapshot) error) error 
 	}
 }
 
+// refresh loads the file, unless it is unchanged since the current snapshot.
 func (w *Warehouse) refresh(ctx context.Context) (err error) {
 	select {
 	case w.loading <- struct{}{}:
@@ -201,13 +203,13 @@ func (w *Warehouse) refresh(ctx context.Context) (err error) {
 	if after, statErr := os.Stat(w.path); statErr != nil || !unchanged(before, after) {
 		return errors.Join(fmt.Errorf("%s changed while it was read", w.path), next.release())
 	}
-	if r, ok := errors.AsType[*refusal.Error](err); ok && last != nil && w.opts.Now().Sub(before.ModTime()).Abs() < settling {
+	if r, ok := errors.AsType[*refusal.Error](err); ok && last != nil && w.opts.Now().Sub(before.ModTime()).Abs() < writeGracePeriod {
 		return fmt.Errorf("read %s, which may still be being written: %w", w.path, r.Cause)
 	}
 	if err != nil {
 		return fmt.Errorf("read %s: %w", w.path, err)
 	}
-	return w.install(next)
+	return w.replaceSnapshot(next)
 }
 
 func unchanged(a, b fs.FileInfo) bool {

@@ -131,7 +131,8 @@ func TestAChangedFileIsReadAgainWhileAReadOfTheOldOneGoesOn(t *testing.T) {
 	}
 	var old []int64
 	must(0, entries(t.Context(), w, func(e *source.Entry) error {
-		if old = append(old, e.EditNum); len(old) == 1 {
+		old = append(old, e.EditNum)
+		if len(old) == 1 {
 			must(0, os.WriteFile(path, []byte(head+row(3)+row(4)+row(5)), 0o600))
 			if token() == before {
 				t.Error("the token of a changed file stayed")
@@ -167,7 +168,8 @@ func TestTheTemporaryCopyIsPrivateAndIsRemoved(t *testing.T) {
 	must(digests(t, w))
 	files := 0
 	must(0, filepath.WalkDir(temp, func(path string, d fs.DirEntry, err error) error {
-		if files++; path != temp && must(d.Info()).Mode().Perm()&0o077 != 0 && runtime.GOOS != "windows" {
+		files++
+		if path != temp && must(d.Info()).Mode().Perm()&0o077 != 0 && runtime.GOOS != "windows" {
 			t.Errorf("others can read %s", path)
 		}
 		return err

@@ -15,8 +15,9 @@ var uuidLiteral = regexp.MustCompile(`(?i)^(?:\\x|0x|x'|urn:uuid:)([0-9a-f-]{32,
 
 var urlToStandard = strings.NewReplacer("-", "+", "_", "/")
 
-// decodeID returns a UUID in its usual form, and any other id as it is. Base64
-// without its padding is not sure: one in sixteen ids of 22 letters looks like it.
+// decodeID returns a UUID in its usual form, and any other id as it is. It is not
+// sure of base64 without its padding, since one in sixteen other ids of 22 letters
+// is valid base64 by chance.
 func decodeID(text string) (id string, sure bool) {
 	switch len(text) {
 	case 22, 24:
@@ -35,20 +36,21 @@ func decodeID(text string) (id string, sure bool) {
 	return source.DSID(text), true
 }
 
-func readID(text string, others witness) (string, error) {
+// readID decodes unpadded base64 only if every id of that length in the file decodes.
+func readID(text string, wholeFile conventionsFunc) (string, error) {
 	id, sure := decodeID(text)
 	if sure {
 		return id, nil
 	}
-	e, err := others()
-	if err != nil || e.otherID {
+	c, err := wholeFile()
+	if err != nil || c.notBase64 {
 		return text, err
 	}
 	return id, nil
 }
 
-func (e *evidence) noteID(text string) {
+func (c *conventions) observeID(text string) {
 	if _, sure := decodeID(text); sure && len(text) == 22 {
-		e.otherID = true
+		c.notBase64 = true
 	}
 }

@@ -13,10 +13,10 @@ import (
 	"github.com/auditfeed/auditfeed/source"
 )
 
-// objects reads JSON Lines, or one JSON array of rows.
-type objects struct {
+// jsonReader reads JSON Lines, or one JSON array of rows.
+type jsonReader struct {
 	settings
-	in      *meter
+	in      *countingReader
 	decoder *json.Decoder
 	inArray bool
 
@@ -27,80 +27,86 @@ type objects struct {
 	seen   [columnCount]bool
 }
 
-// meter counts lines, and stops a row at maxRowBytes.
-type meter struct {
+// countingReader counts lines, and stops a row at maxRowBytes.
+type countingReader struct {
 	io.Reader
 	lines, size int
 }
 
 var errRowTooLong = errors.New("row too long")
 
-func (m *meter) Read(p []byte) (int, error) {
-	if m.size > maxRowBytes {
+func (c *countingReader) Read(p []byte) (int, error) {
+	if c.size > maxRowBytes {
 		return 0, errRowTooLong
 	}
-	n, err := m.Reader.Read(p[:min(len(p), headBytes)])
-	m.lines += bytes.Count(p[:n], []byte("\n"))
-	m.size += n
+	n, err := c.Reader.Read(p[:min(len(p), headBytes)])
+	c.lines += bytes.Count(p[:n], []byte("\n"))
+	c.size += n
 	return n, err
 }
 
-func newObjects(in *bufio.Reader, s settings, array bool) (*objects, error) {
+func newJSONReader(in *bufio.Reader, s settings, array bool) (*jsonReader, error) {
 	(&scanner{in: in}).skip(bom)
-	o := &objects{settings: s, in: &meter{Reader: in}, inArray: array, layout: s.layoutOf(nil)}
-	o.decoder = json.NewDecoder(o.in)
+	j := &jsonReader{settings: s, in: &countingReader{Reader: in}, inArray: array, layout: s.layoutOf(nil)}
+	j.decoder = json.NewDecoder(j.in)
 	if array {
-		if _, err := o.decoder.Token(); err != nil {
-			return nil, o.fault(err)
+		if _, err := j.decoder.Token(); err != nil {
+			return nil, j.explain(err)
 		}
 	}
-	return o, nil
+	return j, nil
 }
 
-// line is where the last row began or, if it could not be read, the next does.
-func (o *objects) line() int {
-	ahead, _ := io.ReadAll(o.decoder.Buffered()) // it reads from memory
-	if len(o.raw) == 0 {
+// line is where the last row began or, after a row that could not be read, where
+// that row begins. The decoder reads ahead, so what it has buffered is subtracted.
+func (j *jsonReader) line() int {
+	ahead, _ := io.ReadAll(j.decoder.Buffered()) // it reads from memory
+	if len(j.raw) == 0 {
 		ahead = bytes.TrimLeft(ahead, ", \t\r\n")
 	}
-	return 1 + o.in.lines - bytes.Count(ahead, []byte("\n")) - bytes.Count(o.raw, []byte("\n"))
+	return 1 + j.in.lines - bytes.Count(ahead, []byte("\n")) - bytes.Count(j.raw, []byte("\n"))
 }
 
-func (o *objects) next() (r record, err error) {
-	o.raw, o.in.size = o.raw[:0], 0
-	if o.inArray && !o.decoder.More() {
-		if _, err := o.decoder.Token(); err != nil {
-			return r, o.fault(err)
+func (j *jsonReader) next() (r record, err error) {
+	j.raw = j.raw[:0]
+	j.in.size = 0
+	if j.inArray && !j.decoder.More() {
+		if _, err := j.decoder.Token(); err != nil {
+			return r, j.explain(err)
 		}
-		o.inArray = false
+		j.inArray = false
 	}
-	if err := o.decoder.Decode(&o.raw); errors.Is(err, io.EOF) && !o.inArray {
-		return r, o.end()
+	if err := j.decoder.Decode(&j.raw); errors.Is(err, io.EOF) && !j.inArray {
+		return r, j.end()
 	} else if err != nil {
-		return r, o.fault(err)
+		return r, j.explain(err)
 	}
-	if o.raw[0] != '{' {
-		return r, refuse(o.line(), "write each row as an object, with the columns' names for keys", "the row is not a JSON object")
+	if j.raw[0] != '{' {
+		return r, refuseLine(j.line(), "write each row as an object, with the columns' names for keys", "the row is not a JSON object")
 	}
 	var keys []string
 	var values []gjson.Result
-	gjson.ParseBytes(o.raw).ForEach(func(key, value gjson.Result) bool {
+	gjson.ParseBytes(j.raw).ForEach(func(key, value gjson.Result) bool {
 		keys, values = append(keys, key.Str), append(values, value)
 		return len(keys) <= maxColumns
 	})
 	if len(keys) > maxColumns {
-		return r, rowTooLong(o.line())
+		return r, rowTooLong(j.line())
 	}
-	if !slices.Equal(keys, o.keys) {
-		if o.keys, o.layout = keys, o.layoutOf(keys); o.layout.twice != [columnCount]bool{} {
-			return r, o.layout.refuseTwins(o.line())
+	if !slices.Equal(keys, j.keys) {
+		j.keys, j.layout = keys, j.layoutOf(keys)
+		if j.layout.duplicated != [columnCount]bool{} {
+			return r, j.layout.refuseDuplicates(j.line())
 		}
 	}
-	o.rows++
-	for c, i := range o.layout.index {
-		if r.values[c].Null = true; i >= 0 { // Spark leaves out a key whose value is null
-			r.values[c], o.seen[c] = textOf(values[i]), true
+	j.rows++
+	for c, i := range j.layout.index {
+		if i < 0 { // Spark leaves out a key whose value is null
+			r.values[c].Null = true
+			continue
 		}
+		r.values[c] = textOf(values[i])
+		j.seen[c] = true
 	}
 	return r, nil
 }
@@ -117,31 +123,32 @@ func textOf(v gjson.Result) source.Value {
 	return source.Value{Text: v.Raw}
 }
 
-// end refuses a column that no row had.
-func (o *objects) end() error {
+// end returns io.EOF, or refuses the file if a column was in none of its rows.
+func (j *jsonReader) end() error {
 	var all layout
-	for c, seen := range o.seen {
+	for c, seen := range j.seen {
 		if !seen {
 			all.index[c] = -1
 		}
 	}
-	if missing := o.missing(all); o.rows > 0 && len(missing) > 0 {
-		return o.refuseMissing(1, missing)
+	if missing := j.missing(all); j.rows > 0 && len(missing) > 0 {
+		return j.refuseMissing(1, missing)
 	}
 	return io.EOF
 }
 
-// fault leaves out the decoder's own words, which quote the file.
-func (o *objects) fault(err error) error {
-	o.raw = o.raw[:0]
+// explain turns a decoding error into a refusal. It leaves out the decoder's own
+// message, which quotes the file.
+func (j *jsonReader) explain(err error) error {
+	j.raw = j.raw[:0]
 	if _, invalid := errors.AsType[*json.SyntaxError](err); invalid {
-		return refuse(o.line(), "mend it, or "+exportAgain, "the row is not valid JSON")
+		return refuseLine(j.line(), "mend it, or "+exportAgain, "the row is not valid JSON")
 	}
 	switch {
 	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
-		return refuse(o.line(), exportAgain, "the file is cut off in the middle of a row")
+		return refuseLine(j.line(), exportAgain, "the file is cut off in the middle of a row")
 	case errors.Is(err, errRowTooLong):
-		return rowTooLong(o.line())
+		return rowTooLong(j.line())
 	}
 	return err
 }

@@ -25,10 +25,10 @@ func numberForm(mark, group string) *regexp.Regexp {
 
 func readDecimal(text string, mark byte) (d decimal, ok bool) {
 	m := numberForms[mark].FindStringSubmatch(text)
-	if m == nil || m[4] != "" && letters(m[2]) != m[2] { // groups never go with an exponent
+	if m == nil || m[4] != "" && alphanumerics(m[2]) != m[2] { // groups never go with an exponent
 		return d, false
 	}
-	d.whole, d.fraction = m[1]+letters(m[2]), m[3]
+	d.whole, d.fraction = m[1]+alphanumerics(m[2]), m[3]
 	if shift, _ := strconv.Atoi(m[4]); shift > 0 { // no exponent is a shift of 0
 		// R and Java write a round number so (1e+05, 1.0E7) and lose nothing. A
 		// spreadsheet does it from twelve digits on, and keeps only the first few.
@@ -40,31 +40,32 @@ func readDecimal(text string, mark byte) (d decimal, ok bool) {
 	return d, true
 }
 
-func roundedOff(c column) error {
-	return &dilemma{fmt.Sprintf("%s is in scientific notation, and has lost digits", c), "export again, and format the column as text before a spreadsheet saves it"}
+func lostDigitsError(c column) error {
+	return &valueError{fmt.Sprintf("%s is in scientific notation, and has lost digits", c), "export again, and format the column as text before a spreadsheet saves it"}
 }
 
 // readEditNum returns false for what is no whole number of 64 bits.
-func (s settings) readEditNum(text string, others witness) (n int64, ok bool, err error) {
+func (s settings) readEditNum(text string, wholeFile conventionsFunc) (n int64, ok bool, err error) {
 	if n, err := strconv.ParseInt(text, 10, 64); err == nil {
 		return n, true, nil
 	}
 	mark := s.decimal
 	if mark == 0 {
-		if mark, err = decimalMark(text, others); err != nil {
+		mark, err = decimalMark(text, wholeFile)
+		if err != nil {
 			return 0, false, err
 		}
 	}
 	d, ok := readDecimal(text, mark)
 	if d.rounded {
-		return 0, false, roundedOff(colEditNum)
+		return 0, false, lostDigitsError(colEditNum)
 	}
 	n, err = strconv.ParseInt(d.whole, 10, 64)
 	return n, ok && err == nil && strings.Trim(d.fraction, "0") == "", nil
 }
 
-// decimalMark works out the mark from the number, or else from the others.
-func decimalMark(text string, others witness) (byte, error) {
+// decimalMark works out the mark from the number, or else from the file's other rows.
+func decimalMark(text string, wholeFile conventionsFunc) (byte, error) {
 	asPoint, point := readDecimal(text, '.')
 	asComma, comma := readDecimal(text, ',')
 	switch {
@@ -73,33 +74,33 @@ func decimalMark(text string, others witness) (byte, error) {
 	case !point:
 		return ',', nil
 	}
-	e, err := others()
+	c, err := wholeFile()
 	switch {
 	case err != nil:
 		return 0, err
-	case e.comma && !e.point:
+	case c.comma && !c.point:
 		return ',', nil
-	case e.point && !e.comma:
+	case c.point && !c.comma:
 		return '.', nil
-	case strings.Contains(text, ",") && e.noDecimals:
+	case strings.Contains(text, ",") && c.noDecimals:
 		// A file that writes 2 as 2,000 has no 7, and no 1,234.
 		return '.', nil
 	}
-	return 0, &dilemma{
+	return 0, &valueError{
 		fmt.Sprintf("edit_num %s may have a thousands separator or a decimal mark, and no other row settles it", text),
 		"say which mark the file uses for decimals with --decimal point or --decimal comma",
 	}
 }
 
-func (e *evidence) noteNumber(text string) {
+func (c *conventions) observeNumber(text string) {
 	if _, err := strconv.ParseInt(text, 10, 64); err == nil {
-		e.noDecimals = true
+		c.noDecimals = true
 		return
 	}
 	asPoint, point := readDecimal(text, '.')
 	asComma, comma := readDecimal(text, ',')
-	e.noDecimals = e.noDecimals || point && comma && strings.Trim(asComma.fraction, "0") != ""
-	// A stray such as 2.5 says nothing of how the whole numbers are written.
-	e.point = e.point || point && !comma && strings.Trim(asPoint.fraction, "0") == ""
-	e.comma = e.comma || comma && !point && strings.Trim(asComma.fraction, "0") == ""
+	c.noDecimals = c.noDecimals || point && comma && strings.Trim(asComma.fraction, "0") != ""
+	// An unusable number such as 2.5 says nothing of how the whole numbers are written.
+	c.point = c.point || point && !comma && strings.Trim(asPoint.fraction, "0") == ""
+	c.comma = c.comma || comma && !point && strings.Trim(asComma.fraction, "0") == ""
 }

@@ -17,8 +17,8 @@ import (
 	"github.com/auditfeed/auditfeed/internal/refusal"
 )
 
-// Options settle what a file leaves open. Each is the text of the flag that
-// refusals name. The zero Options work for any file that is not ambiguous.
+// Options resolve what is ambiguous in a file. Each holds the text of a flag, and
+// errors name that flag. The zero Options work for any file that is not ambiguous.
 type Options struct {
 	DateOrder string   // --date-order: dmy, mdy or ymd
 	TimeZone  string   // --time-zone: the IANA zone of times that name none; UTC if empty
@@ -38,17 +38,21 @@ type settings struct {
 
 func (o Options) check() (s settings, err error) {
 	var ok bool
-	if s.order, ok = map[string]orders{"": 0, "dmy": dmy, "mdy": mdy, "ymd": ymd}[strings.ToLower(o.DateOrder)]; !ok {
+	s.order, ok = map[string]orders{"": 0, "dmy": dmy, "mdy": mdy, "ymd": ymd}[strings.ToLower(o.DateOrder)]
+	if !ok {
 		return s, refusal.Setting(fmt.Errorf("--date-order %q is not an order", o.DateOrder), "use dmy, mdy or ymd")
 	}
-	if s.decimal, ok = map[string]byte{"": 0, "point": '.', "comma": ','}[strings.ToLower(o.Decimal)]; !ok {
+	s.decimal, ok = map[string]byte{"": 0, "point": '.', "comma": ','}[strings.ToLower(o.Decimal)]
+	if !ok {
 		return s, refusal.Setting(fmt.Errorf("--decimal %q is not a decimal mark", o.Decimal), "use point or comma")
 	}
-	if s.zone, err = time.LoadLocation(o.TimeZone); err != nil {
+	s.zone, err = time.LoadLocation(o.TimeZone)
+	if err != nil {
 		return s, refusal.Setting(fmt.Errorf("--time-zone: %w", err), "use an IANA name, such as Europe/Berlin")
 	}
 	if o.Encoding != "" {
-		if s.encoding, err = htmlindex.Get(o.Encoding); err != nil {
+		s.encoding, err = htmlindex.Get(o.Encoding)
+		if err != nil {
 			return s, refusal.Setting(fmt.Errorf("--encoding %q is not a known encoding", o.Encoding), "use a name such as utf-8, windows-1250 or shift_jis")
 		}
 	}
@@ -59,15 +63,16 @@ func (o Options) check() (s settings, err error) {
 		if !found || c < 0 {
 			return s, refusal.Setting(fmt.Errorf("--column %q is not WAL_COLUMN=HEADER", pair), "WAL_COLUMN is one of "+strings.Join(columnNames[:], ", "))
 		}
-		if s.headers[c] = strings.TrimSpace(header); s.lacks(c) && !c.optional() {
+		s.headers[c] = strings.TrimSpace(header)
+		if s.declaredAbsent(c) && !c.optional() {
 			return s, refusal.Setting(fmt.Errorf("--column %q names no header", pair), "only timestamp and metadata may be left out")
 		}
 	}
 	return s, nil
 }
 
-// lacks reports whether the user said that the file has no such column.
-func (s settings) lacks(c column) bool {
+// declaredAbsent reports whether the user said that the file has no such column.
+func (s settings) declaredAbsent(c column) bool {
 	header, given := s.headers[c]
 	return given && header == ""
 }

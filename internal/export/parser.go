@@ -12,7 +12,6 @@ import (
 
 	"github.com/google/uuid"
 	"github.com/tidwall/gjson"
-	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/charmap"
 
 	"github.com/auditfeed/auditfeed/internal/refusal"
@@ -24,12 +23,12 @@ const endWithLineBreak = " or, if the row is whole, end the file with a line bre
 // record is a row as the file spells it.
 type record struct {
 	values [columnCount]source.Value
-	// atEnd marks the value that the file stops in, with no line end after it.
-	atEnd [columnCount]bool
+	// unterminated marks the value that the file stops in, with no line end after it.
+	unterminated [columnCount]bool
 }
 
-// records is a file's format.
-type records interface {
+// recordReader reads one format of file.
+type recordReader interface {
 	// next returns io.EOF after the last record.
 	next() (record, error)
 	// line is where the last record began. It may be slow.
@@ -42,36 +41,37 @@ type row struct {
 	editNum int64
 	// numbered is false if values[colEditNum] is not a whole number.
 	numbered bool
-	// doubtAt, if not zero, is the line of a last row whose number may have lost
-	// digits to a cut. Only the other rows can tell.
-	doubtAt int
+	// unterminatedLine is the row's line if the file ends inside its edit_num, and otherwise
+	// zero. The number may then have lost digits: see checkLastNumber.
+	unterminatedLine int
 }
 
-// parser reads one file. It holds one row at a time, and so reads the file once
-// more, ahead of itself, if a value needs the other rows to settle it.
+// parser reads one file, and holds one row at a time. Some values are ambiguous by
+// themselves, such as the date 03/04/26 or the number 1,234. At the first of those,
+// it makes one extra pass over the whole file to learn its conventions.
 type parser struct {
 	settings
 	file *io.SectionReader
 	log  *slog.Logger
 
-	evidence *evidence
-	lastTime string
-	lastZone *time.Location
-	warned   bool
+	conventions *conventions
+	lastTime    string
+	lastZone    *time.Location
+	warned      bool
 }
 
-// dilemma is a value that cannot be read as it stands.
-type dilemma struct{ cause, fix string }
+// valueError is a value that cannot be read. parse adds its line, and makes it a refusal.
+type valueError struct{ cause, fix string }
 
-func (d *dilemma) Error() string { return d.cause }
+func (d *valueError) Error() string { return d.cause }
 
 func parse(ctx context.Context, file *io.SectionReader, s settings, log *slog.Logger, each func(*row) error) error {
-	in, err := unpack(ctx, file)
+	in, err := openContents(ctx, file)
 	if err != nil {
 		return err
 	}
-	var detected encoding.Encoding
-	if detected, err = detectEncoding(in, s.encoding); err != nil {
+	detected, err := detectEncoding(in, s.encoding)
+	if err != nil {
 		return err
 	}
 	if s.encoding == nil && detected == charmap.Windows1252 {
@@ -80,17 +80,18 @@ func parse(ctx context.Context, file *io.SectionReader, s settings, log *slog.Lo
 	s.encoding = detected
 	p := &parser{settings: s, file: file, log: log}
 	rows, hasEdits := 0, false
-	err = p.scan(ctx, func(rec record, at records) error {
+	err = p.scan(ctx, func(rec record, at recordReader) error {
 		r, err := p.convert(ctx, rec)
-		if d, ok := errors.AsType[*dilemma](err); ok {
-			return refuse(at.line(), d.fix, "%s", d.cause)
+		if d, ok := errors.AsType[*valueError](err); ok {
+			return refuseLine(at.line(), d.fix, "%s", d.cause)
 		} else if err != nil {
 			return err
 		}
-		if rec.atEnd[colEditNum] {
-			r.doubtAt = at.line()
+		if rec.unterminated[colEditNum] {
+			r.unterminatedLine = at.line()
 		}
-		rows, hasEdits = rows+1, hasEdits || !r.values[colEdit].Null
+		rows++
+		hasEdits = hasEdits || !r.values[colEdit].Null
 		return each(&r)
 	})
 	if err == nil && rows > 1 && !hasEdits {
@@ -99,22 +100,28 @@ func parse(ctx context.Context, file *io.SectionReader, s settings, log *slog.Lo
 	return err
 }
 
-func (p *parser) scan(ctx context.Context, each func(record, records) error) error {
+func (p *parser) scan(ctx context.Context, each func(record, recordReader) error) error {
 	in, err := p.open(ctx)
-	for err == nil {
-		var rec record
-		if rec, err = in.next(); errors.Is(err, io.EOF) {
+	if err != nil {
+		return err
+	}
+	for {
+		rec, err := in.next()
+		if errors.Is(err, io.EOF) {
 			return nil
-		} else if err == nil {
-			err = each(rec, in)
+		}
+		if err != nil {
+			return err
+		}
+		if err := each(rec, in); err != nil {
+			return err
 		}
 	}
-	return err
 }
 
 // open finds the format from the contents, whatever the file is called.
-func (p *parser) open(ctx context.Context) (records, error) {
-	in, err := unpack(ctx, p.file)
+func (p *parser) open(ctx context.Context) (recordReader, error) {
+	in, err := openContents(ctx, p.file)
 	if err != nil {
 		return nil, err
 	}
@@ -129,62 +136,66 @@ func (p *parser) open(ctx context.Context) (records, error) {
 	missing := p.missing(h.layout)
 	switch start := bytes.TrimLeft(head, bom+" \t\r\n"); {
 	case len(missing) == 0:
-		return newDelimited(in, p.settings, h)
+		return newDelimitedReader(in, p.settings, h)
 	case len(start) == 0:
 		return nil, refusal.Setting(errors.New("the file is empty"), exportAgain)
 	case start[0] == '{', start[0] == '[':
-		return newObjects(in, p.settings, start[0] == '[')
+		return newJSONReader(in, p.settings, start[0] == '[')
 	}
 	for line := range bytes.Lines(head) {
 		if h.found == 0 && line[0] == '{' && gjson.ValidBytes(line) {
-			return nil, refuse(1, "remove it, as JSON Lines has no titles or comments", "text comes before the first JSON row")
+			return nil, refuseLine(1, "remove it, as JSON Lines has no titles or comments", "text comes before the first JSON row")
 		}
 	}
 	return nil, p.refuseMissing(h.line, missing)
 }
 
 func (p *parser) convert(ctx context.Context, rec record) (r row, err error) {
-	if c, cut := p.cutShort(rec); cut {
-		return r, &dilemma{"the file is cut off in the row's " + c.String(), exportAgain + endWithLineBreak}
+	if c, cut := p.truncatedColumn(rec); cut {
+		return r, &valueError{"the file is cut off in the row's " + c.String(), exportAgain + endWithLineBreak}
 	}
 	r.values = rec.values
-	others := func() (*evidence, error) { return p.survey(ctx) }
+	wholeFile := func() (*conventions, error) { return p.scanConventions(ctx) }
 	id, stamp := &r.values[colDSID], &r.values[colTimestamp]
-	if id.Text, err = readID(unwrap(id.Text), others); err != nil {
+	id.Text, err = readID(trimCell(id.Text), wholeFile)
+	if err != nil {
 		return r, err
 	}
-	if r.editNum, r.numbered, err = p.readEditNum(unwrap(r.values[colEditNum].Text), others); err != nil {
+	r.editNum, r.numbered, err = p.readEditNum(trimCell(r.values[colEditNum].Text), wholeFile)
+	if err != nil {
 		return r, err
 	}
-	text := unwrap(stamp.Text)
+	text := trimCell(stamp.Text)
 	if text == "" {
 		*stamp = source.Value{Null: true}
 		return r, nil
 	}
-	switch at, err := p.readTime(text, others); {
+	switch at, err := p.readTime(text, wholeFile); {
 	case err == nil:
-		p.lastTime, stamp.Text = text, at.UTC().Format(time.RFC3339Nano)
-	case r.numbered && id.Text != "": // a stray keeps its text
+		p.lastTime = text
+		stamp.Text = at.UTC().Format(time.RFC3339Nano)
+	case r.numbered && id.Text != "": // a row without these is no edit, and keeps its timestamp's text
 		return r, err
 	}
 	return r, nil
 }
 
-// cutShort judges the value that a file with no final line end stops in. Many
-// whole files end so, so the value has to look incomplete.
-func (p *parser) cutShort(rec record) (column, bool) {
+// truncatedColumn reports whether the file was cut off in this record. Many whole files
+// lack a final line end, so that is not enough: the last value must also look
+// incomplete.
+func (p *parser) truncatedColumn(rec record) (column, bool) {
 	for c := range columnCount {
-		if !rec.atEnd[c] {
+		if !rec.unterminated[c] {
 			continue
 		}
-		switch text := unwrap(rec.values[c].Text); {
+		switch text := trimCell(rec.values[c].Text); {
 		case text == "":
 			return c, true
 		case c == colDSID:
 			id, _ := decodeID(text)
 			return c, uuid.Validate(id) != nil
 		case c == colTimestamp:
-			return c, len(text) < len(p.lastTime) && strings.HasPrefix(zeroed(p.lastTime), zeroed(text))
+			return c, len(text) < len(p.lastTime) && strings.HasPrefix(zeroDigits(p.lastTime), zeroDigits(text))
 		case c == colEdit, c == colMetadata:
 			return c, !gjson.Valid(text)
 		}
@@ -192,8 +203,8 @@ func (p *parser) cutShort(rec record) (column, bool) {
 	return 0, false
 }
 
-// zeroed keeps the shape of a value, and none of its digits.
-func zeroed(text string) string {
+// zeroDigits makes every digit 0, so that two values can be compared by their form.
+func zeroDigits(text string) string {
 	return strings.Map(func(r rune) rune {
 		if '0' <= r && r <= '9' {
 			return '0'
@@ -202,9 +213,9 @@ func zeroed(text string) string {
 	}, text)
 }
 
-// unwrap removes padding, and the guards that keep a spreadsheet from
+// trimCell removes padding, and the guards that keep a spreadsheet from
 // converting a value: ="007" and '007.
-func unwrap(text string) string {
+func trimCell(text string) string {
 	text = strings.TrimSpace(text)
 	if inner, ok := strings.CutPrefix(text, `="`); ok {
 		return strings.TrimSuffix(inner, `"`)
@@ -212,30 +223,30 @@ func unwrap(text string) string {
 	return strings.TrimPrefix(text, "'")
 }
 
-// evidence is what all of a file's rows show of its conventions.
-type evidence struct {
+// conventions is how a file writes dates, numbers and ids, as all its rows show.
+type conventions struct {
 	orders       orders // those that fit every date
 	point, comma bool   // some edit_num can only have this decimal mark
 	noDecimals   bool   // some edit_num is whole only if it has no decimal comma
-	otherID      bool   // some ds_id has the length of unpadded base64, and is not
+	notBase64    bool   // some ds_id has the length of unpadded base64, and is not
 }
 
-// witness returns the evidence, which costs a read of the file the first time.
-type witness func() (*evidence, error)
+// conventionsFunc returns the file's conventions, which costs a read of the file the first time.
+type conventionsFunc func() (*conventions, error)
 
-func (p *parser) survey(ctx context.Context) (*evidence, error) {
-	if p.evidence != nil {
-		return p.evidence, nil
+func (p *parser) scanConventions(ctx context.Context) (*conventions, error) {
+	if p.conventions != nil {
+		return p.conventions, nil
 	}
-	e := &evidence{orders: dmy | mdy | ymd}
-	err := p.scan(ctx, func(rec record, _ records) error {
-		e.noteID(unwrap(rec.values[colDSID].Text))
-		e.noteNumber(unwrap(rec.values[colEditNum].Text))
-		e.noteTime(unwrap(rec.values[colTimestamp].Text))
+	c := &conventions{orders: dmy | mdy | ymd}
+	err := p.scan(ctx, func(rec record, _ recordReader) error {
+		c.observeID(trimCell(rec.values[colDSID].Text))
+		c.observeNumber(trimCell(rec.values[colEditNum].Text))
+		c.observeTime(trimCell(rec.values[colTimestamp].Text))
 		return nil
 	})
 	if err == nil {
-		p.evidence = e
+		p.conventions = c
 	}
-	return e, err
+	return c, err
 }

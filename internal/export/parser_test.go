@@ -143,7 +143,8 @@ func TestTheSameRowsHoweverTheFileWasSaved(t *testing.T) {
 		}),
 	} {
 		got, err := rowsOf(t, file, Options{})
-		if slices.SortFunc(got, slices.Compare); err != nil || !slices.EqualFunc(got, want, slices.Equal) {
+		slices.SortFunc(got, slices.Compare)
+		if err != nil || !slices.EqualFunc(got, want, slices.Equal) {
 			t.Errorf("%s: %v\n%q", name, err, got)
 		}
 	}
@@ -191,7 +192,8 @@ func TestARefusalNamesTheLineTheCauseAndTheFixButNoValue(t *testing.T) {
 		{head + "a,1,," + strings.Repeat(",", maxColumns), "line 2", "columns"},
 	} {
 		_, err := rowsOf(t, c[0], Options{})
-		if wantRefusal(t, err, c[1:]...); err != nil && strings.Contains(err.Error(), "SECRET") {
+		wantRefusal(t, err, c[1:]...)
+		if err != nil && strings.Contains(err.Error(), "SECRET") {
 			t.Errorf("a value in %v", err)
 		}
 	}

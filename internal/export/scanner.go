@@ -18,16 +18,17 @@ type scanner struct {
 	// backslash is set once a field shows that quotes are escaped as Spark does.
 	backslash bool
 
-	lines int  // line ends read so far
-	start int  // the line on which the last row began
-	open  bool // the last row had no line end
-	size  int
-	field []byte
+	lines        int  // line ends read so far
+	start        int  // the line on which the last row began
+	unterminated bool // the last row had no line end
+	size         int  // bytes read of the current row
+	field        []byte
 }
 
 // next returns io.EOF after the last row. It reuses fields.
 func (s *scanner) next(fields []string) ([]string, error) {
-	fields, s.start, s.size = fields[:0], s.lines+1, 0
+	fields = fields[:0]
+	s.start, s.size = s.lines+1, 0
 	for s.skip(bom) { // files that were joined end to end have more than one
 	}
 	if _, err := s.in.Peek(1); err != nil {
@@ -35,13 +36,15 @@ func (s *scanner) next(fields []string) ([]string, error) {
 	}
 	for {
 		end, err := s.readField()
-		if s.open = errors.Is(err, io.EOF); err != nil && !s.open {
+		s.unterminated = errors.Is(err, io.EOF)
+		if err != nil && !s.unterminated {
 			return nil, err
 		}
-		if fields = append(fields, string(s.field)); len(fields) > maxColumns {
+		fields = append(fields, string(s.field))
+		if len(fields) > maxColumns {
 			return nil, rowTooLong(s.start)
 		}
-		if s.open || end == '\n' {
+		if s.unterminated || end == '\n' {
 			return fields, nil
 		}
 	}
@@ -50,17 +53,19 @@ func (s *scanner) next(fields []string) ([]string, error) {
 // readField returns the byte that ends the field, or io.EOF.
 func (s *scanner) readField() (byte, error) {
 	s.field = s.field[:0]
-	for blank := true; ; {
+	onlySpaces := true
+	for {
 		b, err := s.readByte()
 		switch {
 		case err != nil, b == '\n', b == s.delimiter:
 			s.field = bytes.Trim(s.field, " ") // padding, since it is not quoted
 			return b, err
-		case b == '"' && blank:
+		case b == '"' && onlySpaces:
 			s.field = s.field[:0]
 			return s.readQuoted()
 		}
-		s.field, blank = append(s.field, b), blank && b == ' '
+		s.field = append(s.field, b)
+		onlySpaces = onlySpaces && b == ' '
 	}
 }
 
@@ -72,7 +77,7 @@ func (s *scanner) readQuoted() (byte, error) {
 		b, err := s.readByte()
 		switch {
 		case errors.Is(err, io.EOF):
-			return 0, refuse(s.start, exportAgain, "the file is cut off inside a quoted field")
+			return 0, refuseLine(s.start, exportAgain, "the file is cut off inside a quoted field")
 		case err != nil:
 			return 0, err
 		case b == '\\' && s.backslash:
@@ -95,19 +100,21 @@ func (s *scanner) afterQuote() (byte, error) {
 			return b, err
 		}
 		if b != ' ' {
-			return 0, refuse(s.start, "double each quote inside a quoted field, or "+exportAgain, "text follows a closing quote")
+			return 0, refuseLine(s.start, "double each quote inside a quoted field, or "+exportAgain, "text follows a closing quote")
 		}
 	}
 }
 
 // readByte gives every kind of line end as \n.
 func (s *scanner) readByte() (byte, error) {
-	if s.size++; s.size > maxRowBytes {
+	s.size++
+	if s.size > maxRowBytes {
 		return 0, rowTooLong(s.start)
 	}
 	b, err := s.in.ReadByte()
 	if b == '\r' {
-		if b = '\n'; !s.skip("\n") {
+		b = '\n'
+		if !s.skip("\n") {
 			s.skip("\r\n") // CRLF that went through Windows' text mode again
 		}
 	}
@@ -126,7 +133,7 @@ func (s *scanner) skip(text string) bool {
 	return err == nil
 }
 
-func blank(fields []string) bool {
+func allBlank(fields []string) bool {
 	for _, f := range fields {
 		if strings.TrimSpace(f) != "" {
 			return false

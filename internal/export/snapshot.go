@@ -20,14 +20,14 @@ import (
 // snapshot is one state of the file, in a database of its own.
 type snapshot struct {
 	*sqlite.Warehouse
-	dir   string
-	file  fs.FileInfo
-	users atomic.Int64
+	dir  string
+	file fs.FileInfo
+	refs atomic.Int64
 }
 
 // release removes the snapshot when its last user has done with it.
 func (s *snapshot) release() error {
-	if s == nil || s.users.Add(-1) > 0 {
+	if s == nil || s.refs.Add(-1) > 0 {
 		return nil
 	}
 	return errors.Join(s.Close(), os.RemoveAll(s.dir))
@@ -41,9 +41,10 @@ func (w *Warehouse) load(ctx context.Context, info fs.FileInfo) (_ *snapshot, er
 	defer file.Close()
 
 	s := &snapshot{file: info}
-	s.users.Store(1)
-	if s.dir, err = os.MkdirTemp("", "auditfeed-export-"); err != nil {
-		return nil, noRoom(err)
+	s.refs.Store(1)
+	s.dir, err = os.MkdirTemp("", "auditfeed-export-")
+	if err != nil {
+		return nil, tempCopyError(err)
 	}
 	defer func() {
 		if err != nil {
@@ -55,7 +56,7 @@ func (w *Warehouse) load(ctx context.Context, info fs.FileInfo) (_ *snapshot, er
 		return nil, err
 	}
 	if err := os.WriteFile(path, nil, 0o600); err != nil {
-		return nil, noRoom(err)
+		return nil, tempCopyError(err)
 	}
 	err = store(ctx, path, func(each func(*row) error) error {
 		return parse(ctx, io.NewSectionReader(file, 0, info.Size()), w.settings, w.opts.Log, each)
@@ -65,14 +66,15 @@ func (w *Warehouse) load(ctx context.Context, info fs.FileInfo) (_ *snapshot, er
 	} else if err != nil {
 		return nil, err
 	}
-	if s.Warehouse, err = sqlite.Open("sqlite:"+path, w.opts); err != nil {
+	s.Warehouse, err = sqlite.Open("sqlite:"+path, w.opts)
+	if err != nil {
 		return nil, err
 	}
 	return s, nil
 }
 
-// noRoom passes nil through.
-func noRoom(err error) error {
+// tempCopyError explains a failure to write the temporary database. It passes nil through.
+func tempCopyError(err error) error {
 	if err == nil {
 		return nil
 	}
@@ -89,11 +91,11 @@ func store(ctx context.Context, path string, read func(each func(*row) error) er
 	defer db.Close()
 	tx, err := db.BeginTx(ctx, nil)
 	if err != nil {
-		return noRoom(err)
+		return tempCopyError(err)
 	}
 	defer tx.Rollback() //nolint:errcheck // after a failure the database is removed
 	if _, err := tx.ExecContext(ctx, "CREATE TABLE "+table.Name+" (ds_id TEXT, edit_num INTEGER, timestamp TEXT, edit TEXT, metadata TEXT)"); err != nil {
-		return noRoom(err)
+		return tempCopyError(err)
 	}
 	insert, err := tx.PrepareContext(ctx, "INSERT INTO "+table.Name+" VALUES (?, ?, ?, ?, ?)")
 	if err != nil {
@@ -105,18 +107,18 @@ func store(ctx context.Context, path string, read func(each func(*row) error) er
 	err = read(func(r *row) error {
 		last = *r
 		_, err := insert.Exec(r.arguments()...) // a context would cost a goroutine a row
-		return noRoom(err)
+		return tempCopyError(err)
 	})
 	if err != nil {
 		return err
 	}
 	if _, err := tx.ExecContext(ctx, "CREATE INDEX by_number ON "+table.Name+" (ds_id, edit_num)"); err != nil {
-		return noRoom(err)
+		return tempCopyError(err)
 	}
 	if err := checkLastNumber(ctx, tx, &last); err != nil {
 		return err
 	}
-	return noRoom(tx.Commit())
+	return tempCopyError(tx.Commit())
 }
 
 func (r *row) arguments() []any {
@@ -135,14 +137,14 @@ func (r *row) arguments() []any {
 // checkLastNumber refuses a last row whose number belongs to another edit, as it
 // does when a cut turns 12 into 1.
 func checkLastNumber(ctx context.Context, tx *sql.Tx, last *row) error {
-	if last.doubtAt == 0 {
+	if last.unterminatedLine == 0 {
 		return nil
 	}
 	var others int
 	err := tx.QueryRowContext(ctx, "SELECT count(*) FROM "+table.Name+
 		" WHERE ds_id = ?1 AND edit_num = ?2 AND (timestamp, edit, metadata) IS NOT (?3, ?4, ?5)", last.arguments()...).Scan(&others)
 	if err == nil && (others > 0 || !last.numbered) {
-		return refuse(last.doubtAt, exportAgain+endWithLineBreak, "the file seems cut off in the row's edit_num, which is unusable or is another row's")
+		return refuseLine(last.unterminatedLine, exportAgain+endWithLineBreak, "the file seems cut off in the row's edit_num, which is unusable or is another row's")
 	}
 	return err
 }

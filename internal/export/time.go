@@ -8,19 +8,19 @@ import (
 	"time"
 )
 
-var errNotATime = &dilemma{"timestamp is not a date and time in any known form", "export it in ISO 8601, as 2026-03-17T14:05:00Z, or name another column with --column timestamp=HEADER"}
+var errNotATime = &valueError{"timestamp is not a date and time in any known form", "export it in ISO 8601, as 2026-03-17T14:05:00Z, or name another column with --column timestamp=HEADER"}
 
 var (
 	compactTime = regexp.MustCompile(`^((?:19|20)\d\d)(\d\d)(\d\d)(?:[T _-]?(\d\d)(\d\d)(\d\d)([.,]\d+)?(Z|[-+]\d{2,4})?)?$`)
-	dottedClock = regexp.MustCompile(`^(.+ \d{1,2})\.(\d\d)\.(\d\d(?:\.\d+)?(?: .*)?)$`)
-	// clockForm finds the time of day, and takes its zone from what follows.
-	clockForm = regexp.MustCompile(`(?i)(?:^|[^\d:])(\d{1,2}):(\d\d)(?::(\d\d)(?:[.,:](\d+))?)? ?(?:([ap])\.? ?m\b\.?)?` +
+	dottedTime  = regexp.MustCompile(`^(.+ \d{1,2})\.(\d\d)\.(\d\d(?:\.\d+)?(?: .*)?)$`)
+	// timeOfDayForm finds the time of day, and takes its zone from what follows.
+	timeOfDayForm = regexp.MustCompile(`(?i)(?:^|[^\d:])(\d{1,2}):(\d\d)(?::(\d\d)(?:[.,:](\d+))?)? ?(?:([ap])\.? ?m\b\.?)?` +
 		` ?(?:(?:utc|gmt)? ?([-+])(\d\d?)(?::?(\d\d))?\b(?: ?\(.*\)| ?\[.*\]| [a-z]{3,5}$| [-+]\d+$)?|\[?([a-z]+(?:/[\w+-]+)+|(?-i:[A-Z]{1,5})\b|utc|z\b)\]?)?`)
 	oddSpaces = strings.NewReplacer("\u00a0", " ", "\u202f", " ", "\u2212", "-")
 )
 
-// clock is a time of day, and its zone if it names one.
-type clock struct {
+// timeOfDay has its zone too, if the text names one.
+type timeOfDay struct {
 	hour, minute, second, nanos int
 	offset                      *time.Location
 	zoneName                    string
@@ -34,28 +34,30 @@ func atoi(digits string) int {
 
 func nanos(fraction string) int { return atoi((fraction + "000000000")[:9]) }
 
-// splitTime parts a timestamp into the text of its date, and its clock.
-func splitTime(text string) (date string, c clock, ok bool) {
+// splitTime splits a timestamp into the text of its date, and its time of day.
+func splitTime(text string) (date string, c timeOfDay, ok bool) {
 	text = strings.Join(strings.Fields(oddSpaces.Replace(text)), " ")
 	if m := compactTime.FindStringSubmatch(text); m != nil {
-		if text = strings.Join(m[1:4], "-"); m[4] != "" {
+		text = strings.Join(m[1:4], "-")
+		if m[4] != "" {
 			text += " " + strings.Join(m[4:7], ":") + m[7] + m[8]
 		}
 	}
 	if !strings.Contains(text, ":") {
-		text = dottedClock.ReplaceAllString(text, "$1:$2:$3")
+		text = dottedTime.ReplaceAllString(text, "$1:$2:$3")
 	}
-	at := clockForm.FindStringSubmatchIndex(text)
+	at := timeOfDayForm.FindStringSubmatchIndex(text)
 	if at == nil {
 		return text, c, true
 	}
 	group := func(i int) string { return text[max(0, at[2*i]):max(0, at[2*i+1])] }
-	c = clock{hour: atoi(group(1)), minute: atoi(group(2)), second: atoi(group(3)), nanos: nanos(group(4)), zoneName: group(9)}
+	c = timeOfDay{hour: atoi(group(1)), minute: atoi(group(2)), second: atoi(group(3)), nanos: nanos(group(4)), zoneName: group(9)}
 	if half := strings.ToLower(group(5)); half != "" {
 		if c.hour > 12 {
 			return "", c, false
 		}
-		if c.hour %= 12; half == "p" {
+		c.hour %= 12
+		if half == "p" {
 			c.hour += 12
 		}
 	}
@@ -65,15 +67,15 @@ func splitTime(text string) (date string, c clock, ok bool) {
 	return text[:at[2]] + " " + text[at[1]:], c, c.hour < 24 && c.minute < 60 && c.second < 60 && atoi(group(7)) <= 18 && atoi(group(8)) < 60
 }
 
-func (p *parser) readTime(text string, others witness) (time.Time, error) {
-	t, err := p.readAnyTime(text, others)
+func (p *parser) readTime(text string, wholeFile conventionsFunc) (time.Time, error) {
+	t, err := p.readAnyTime(text, wholeFile)
 	if year := t.UTC().Year(); err == nil && (year < 0 || year > 9999) { // RFC 3339 cannot write it
 		return t, errNotATime
 	}
 	return t, err
 }
 
-func (p *parser) readAnyTime(text string, others witness) (time.Time, error) {
+func (p *parser) readAnyTime(text string, wholeFile conventionsFunc) (time.Time, error) {
 	for _, layout := range []string{time.RFC3339Nano, "2006-01-02 15:04:05 -0700"} { // the common ones, quickly
 		if t, err := time.Parse(layout, text); err == nil {
 			return t, nil
@@ -81,14 +83,14 @@ func (p *parser) readAnyTime(text string, others witness) (time.Time, error) {
 	}
 	for _, mark := range []byte(".,") {
 		if d, ok := readDecimal(text, mark); ok && !compactTime.MatchString(text) {
-			return p.readCount(d)
+			return p.readNumericTime(d)
 		}
 	}
 	dateText, c, ok := splitTime(text)
 	if !ok {
 		return time.Time{}, errNotATime
 	}
-	day, err := p.readDate(dateText, others)
+	day, err := p.readDate(dateText, wholeFile)
 	if err != nil {
 		return time.Time{}, err
 	}
@@ -102,13 +104,13 @@ func (p *parser) readAnyTime(text string, others witness) (time.Time, error) {
 	return p.inZone(wall, p.zone), nil
 }
 
-// readCount reads days as a spreadsheet counts them, or a Unix time. From 2001
+// readNumericTime reads days as a spreadsheet counts them, or a Unix time. From 2001
 // to 2286 each unit has a number of digits to itself.
-func (p *parser) readCount(d decimal) (time.Time, error) {
+func (p *parser) readNumericTime(d decimal) (time.Time, error) {
 	digits := d.whole + d.fraction
 	switch {
 	case d.rounded:
-		return time.Time{}, roundedOff(colTimestamp)
+		return time.Time{}, lostDigitsError(colTimestamp)
 	case strings.ContainsAny(d.whole, "+-"):
 	case len(d.whole) == 5:
 		// A day's eighth decimal is under a millisecond; with fewer, milliseconds are noise.
@@ -125,9 +127,9 @@ func (p *parser) readCount(d decimal) (time.Time, error) {
 	return time.Time{}, errNotATime
 }
 
-// instants returns when clocks in zone showed wall, whose own zone is UTC: twice
+// possibleInstants returns when clocks in zone showed wall, whose own zone is UTC: twice
 // in the hour that they go back, and never in the hour that they skip.
-func instants(wall time.Time, zone *time.Location) (found []time.Time) {
+func possibleInstants(wall time.Time, zone *time.Location) (found []time.Time) {
 	for _, near := range []time.Duration{-24 * time.Hour, 24 * time.Hour} {
 		_, offset := wall.Add(near).In(zone).Zone()
 		t := wall.Add(-time.Duration(offset) * time.Second).In(zone)
@@ -138,10 +140,11 @@ func instants(wall time.Time, zone *time.Location) (found []time.Time) {
 	return found
 }
 
-// inZone goes by the offset from before a change of the clocks. No flag could
-// settle such a time, so it warns and does not refuse.
+// inZone returns when clocks in zone showed wall. In an hour that a change of the
+// clocks skips or repeats, it uses the offset from before the change. No flag could
+// resolve such a time, so it warns and does not refuse.
 func (p *parser) inZone(wall time.Time, zone *time.Location) time.Time {
-	found := instants(wall, zone)
+	found := possibleInstants(wall, zone)
 	if len(found) == 1 {
 		return found[0]
 	}
@@ -171,7 +174,7 @@ func (p *parser) inNamedZone(wall time.Time, name string) (time.Time, error) {
 		}
 		return p.inZone(wall, p.lastZone), nil
 	}
-	for _, t := range instants(wall, p.zone) {
+	for _, t := range possibleInstants(wall, p.zone) {
 		if abbreviation, _ := t.Zone(); abbreviation == name {
 			return t, nil
 		}
@@ -179,5 +182,5 @@ func (p *parser) inNamedZone(wall time.Time, name string) (time.Time, error) {
 	if hours, ok := zoneHours[strings.ToUpper(name)]; ok {
 		return wall.Add(-hours * time.Hour), nil
 	}
-	return time.Time{}, &dilemma{fmt.Sprintf("the time zone %s is unknown or has several meanings", name), "name it with --time-zone NAME, such as America/Chicago"}
+	return time.Time{}, &valueError{fmt.Sprintf("the time zone %s is unknown or has several meanings", name), "name it with --time-zone NAME, such as America/Chicago"}
 }

@@ -1,6 +1,6 @@
 // Package inert makes text from a warehouse safe to show. Titles, cells and
 // names are written by whoever can edit a table, and read by auditors in
-// programs that would otherwise obey them.
+// programs that would otherwise take them for escape sequences or formulas.
 package inert
 
 import (
@@ -11,16 +11,16 @@ import (
 	"unicode/utf8"
 )
 
-// active reports whether r moves the cursor, starts a line or an escape
+// isControl reports whether r moves the cursor, starts a line or an escape
 // sequence, or reorders the text around it.
-func active(r rune) bool {
+func isControl(r rune) bool {
 	if r < 0xa0 {
 		return r < ' ' || r >= 0x7f
 	}
 	return r == '\u2028' || r == '\u2029' || unicode.Is(unicode.Bidi_Control, r)
 }
 
-// Terminal returns s as one line that a terminal shows and does not obey.
+// Terminal returns s as one line that a terminal shows and does not interpret.
 // Control characters, line separators, bidirectional controls and invalid
 // UTF-8 are spelt out as Go would: \n, \x1b, \u202e. Other text is unchanged.
 func Terminal(s string) string { return Except(s, "") }
@@ -32,7 +32,7 @@ func Except(s, keep string) string {
 	copied := 0
 	for i := 0; i < len(s); {
 		r, size := utf8.DecodeRuneInString(s[i:])
-		if invalid := r == utf8.RuneError && size == 1; invalid || active(r) && !strings.ContainsRune(keep, r) {
+		if invalid := r == utf8.RuneError && size == 1; invalid || isControl(r) && !strings.ContainsRune(keep, r) {
 			b = append(b, s[copied:i]...)
 			switch n := strings.IndexRune("\n\r\t", r); {
 			case n >= 0:
@@ -53,7 +53,7 @@ func Except(s, keep string) string {
 }
 
 // AppendJSON appends compact JSON from encoding/json, escaping the characters
-// that it leaves raw and a terminal obeys. The value stays the same.
+// that it leaves raw and a terminal would interpret. The value stays the same.
 func AppendJSON(dst, doc []byte) []byte {
 	copied := 0
 	for i := 0; i < len(doc); i++ {
@@ -61,7 +61,7 @@ func AppendJSON(dst, doc []byte) []byte {
 			continue
 		}
 		r, size := utf8.DecodeRune(doc[i:])
-		if active(r) {
+		if isControl(r) {
 			dst = fmt.Appendf(append(dst, doc[copied:i]...), `\u%04x`, r)
 			copied = i + size
 		}
@@ -98,7 +98,8 @@ func Clip(s string, n int) string {
 	}
 	last, count := 0, 0
 	for i := range s {
-		if count++; count > n {
+		count++
+		if count > n {
 			return s[:last] + "…"
 		}
 		last = i

@@ -33,7 +33,7 @@ func New(secret []byte) (*Key, error) {
 		return nil, refusal.Setting(fmt.Errorf("masking needs a key of at least %d bytes, and has %d", minKeyBytes, len(secret)),
 			"set mask.key_file to a file made by: openssl rand -hex 32")
 	}
-	k := &Key{macs: sync.Pool{New: func() any { return &mac{Hash: hmac.New(sha256.New, secret)} }}}
+	k := &Key{macs: sync.Pool{New: func() any { return &pooledMAC{Hash: hmac.New(sha256.New, secret)} }}}
 	k.id = k.sum(prefix, "key", "", 4) + ":"
 	return k, nil
 }
@@ -60,19 +60,20 @@ func (k *Key) Matches(published, plain string) (same, canTell bool) {
 	return published == k.SourceDigest(plain), true
 }
 
-// mac keeps its buffer, so that a hash allocates only its result.
-type mac struct {
+// pooledMAC keeps its buffer, so that a hash allocates only its result.
+type pooledMAC struct {
 	hash.Hash
 	buffer []byte
 }
 
-func (k *Key) sum(lead, purpose, text string, size int) string {
-	m := k.macs.Get().(*mac)
+// sum returns label and then, in hex, size bytes of the HMAC of "purpose:text".
+func (k *Key) sum(label, purpose, text string, size int) string {
+	m := k.macs.Get().(*pooledMAC)
 	defer k.macs.Put(m)
 	m.Reset()
 	m.buffer = append(append(append(m.buffer[:0], purpose...), ':'), text...)
 	m.Write(m.buffer)
 	m.buffer = m.Sum(m.buffer[:0])
-	m.buffer = hex.AppendEncode(append(m.buffer, lead...), m.buffer[:size])
+	m.buffer = hex.AppendEncode(append(m.buffer, label...), m.buffer[:size])
 	return string(m.buffer[sha256.Size:])
 }

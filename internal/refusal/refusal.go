@@ -1,6 +1,6 @@
 // Package refusal marks the errors that trying again cannot cure, and carries
 // their fix to the operator. Adapters classify their errors once, by type or
-// code; every other error is taken to be passing, and is retried.
+// code; every other error is taken to be transient, and is retried.
 package refusal
 
 import "errors"

@@ -37,11 +37,11 @@ type Config struct {
 
 // Client is safe for concurrent use.
 type Client struct {
-	cfg     Config
-	api     *sr.Client
-	reached atomic.Bool
-	// certAsked is true once the registry has asked for a client certificate.
-	certAsked atomic.Bool
+	cfg         Config
+	api         *sr.Client
+	hasAnswered atomic.Bool
+	// certRequested is true once the registry has asked for a client certificate.
+	certRequested atomic.Bool
 }
 
 // New checks cfg, and connects to nothing.
@@ -67,18 +67,18 @@ func New(cfg Config) (*Client, error) {
 	c := &Client{cfg: cfg}
 	transport := http.DefaultTransport.(*http.Transport).Clone()
 	transport.TLSClientConfig = c.watchForCertRequest(cfg.TLS)
-	c.api, err = sr.NewClient(sr.URLs(strings.TrimSuffix(u.String(), "/")), sr.UserAgent("auditfeed"), sr.PreReq(c.signIn),
+	c.api, err = sr.NewClient(sr.URLs(strings.TrimSuffix(u.String(), "/")), sr.UserAgent("auditfeed"), sr.PreReq(c.authenticate),
 		sr.HTTPClient(&http.Client{Transport: transport, Timeout: 15 * time.Second}))
 	return c, err
 }
 
-// watchForCertRequest sets certAsked. Under TLS 1.3 a certificate is rejected after
+// watchForCertRequest sets certRequested. Under TLS 1.3 a certificate is rejected after
 // the handshake, and net/http may then report only that the connection closed.
 func (c *Client) watchForCertRequest(given *tls.Config) *tls.Config {
 	config := cmp.Or(given, new(tls.Config)).Clone()
 	choose := config.GetClientCertificate
 	config.GetClientCertificate = func(request *tls.CertificateRequestInfo) (*tls.Certificate, error) {
-		c.certAsked.Store(true)
+		c.certRequested.Store(true)
 		switch {
 		case choose != nil:
 			return choose(request)
@@ -90,15 +90,15 @@ func (c *Client) watchForCertRequest(given *tls.Config) *tls.Config {
 	return config
 }
 
-func (c *Client) signIn(r *http.Request) error {
+func (c *Client) authenticate(r *http.Request) error {
 	if c.cfg.Secret == nil {
 		return nil
 	}
-	pass, err := c.cfg.Secret(r.Context())
+	credential, err := c.cfg.Secret(r.Context())
 	if c.cfg.Username != "" {
-		r.SetBasicAuth(c.cfg.Username, pass)
+		r.SetBasicAuth(c.cfg.Username, credential)
 	} else {
-		r.Header.Set("Authorization", "Bearer "+pass)
+		r.Header.Set("Authorization", "Bearer "+credential)
 	}
 	return err
 }
@@ -108,7 +108,7 @@ func Subject(topic string) string { return topic + "-value" }
 
 // Find returns the id of the Event schema for a topic, if it is registered.
 func (c *Client) Find(ctx context.Context, topic string) (id uint32, found bool, err error) {
-	err = c.do(ctx, "look up "+Subject(topic)+" in the schema registry", func() error {
+	err = c.withRetries(ctx, "look up "+Subject(topic)+" in the schema registry", func() error {
 		s, err := c.api.LookupSchema(ctx, Subject(topic), sr.Schema{Schema: schemas.Text()})
 		// 40401 and 40403 are a missing subject and schema; a wrong path has neither.
 		if r, ok := errors.AsType[*sr.ResponseError](err); ok && r.ErrorCode/100 == http.StatusNotFound {
@@ -131,7 +131,7 @@ func (c *Client) Ensure(ctx context.Context, topic string, readOnly bool) (uint3
 		return 0, refusal.Setting(fmt.Errorf("the read-only schema registry lacks this release's schema under %s", Subject(topic)),
 			`have the output of "auditfeed schema" registered under that subject`)
 	}
-	err = c.do(ctx, "register "+Subject(topic)+" in the schema registry", func() error {
+	err = c.withRetries(ctx, "register "+Subject(topic)+" in the schema registry", func() error {
 		n, err := c.api.RegisterSchema(ctx, Subject(topic), sr.Schema{Schema: schemas.Text()}, -1, -1)
 		id = uint32(n)
 		return classify(err)
@@ -150,11 +150,12 @@ func (c *Client) ReadOnly(ctx context.Context, topic string) bool {
 	return false
 }
 
-// Lookup is a schemas.Decoder's.
+// Lookup returns the text of the schema with an id. It serves as a schemas.Decoder's Lookup.
 func (c *Client) Lookup(ctx context.Context, id uint32) (text string, err error) {
-	err = c.do(ctx, "ask the schema registry", func() error {
+	err = c.withRetries(ctx, "ask the schema registry", func() error {
 		s, err := c.api.SchemaByID(ctx, int(id))
-		if text = s.Schema; status(err) == http.StatusNotFound {
+		text = s.Schema
+		if httpStatus(err) == http.StatusNotFound {
 			return refusal.Setting(schemas.ErrUnknownSchema, "give the --registry that the feed was published with")
 		}
 		return classify(err)
@@ -162,16 +163,16 @@ func (c *Client) Lookup(ctx context.Context, id uint32) (text string, err error)
 	return text, err
 }
 
-func (c *Client) do(ctx context.Context, step string, op func() error) error {
+func (c *Client) withRetries(ctx context.Context, step string, op func() error) error {
 	policy := c.cfg.Retry
-	if !c.reached.Load() {
+	if !c.hasAnswered.Load() {
 		policy.For = cmp.Or(c.cfg.ConnectWait, 15*time.Second)
 	}
 	err := policy.Do(ctx, step, op)
-	if err == nil || status(err) != 0 {
-		c.reached.Store(true)
-	} else if !c.reached.Load() && ctx.Err() == nil && !refusal.Is(err) {
-		if c.certAsked.Load() {
+	if err == nil || httpStatus(err) != 0 {
+		c.hasAnswered.Store(true)
+	} else if !c.hasAnswered.Load() && ctx.Err() == nil && !refusal.Is(err) {
+		if c.certRequested.Load() {
 			return refusal.Setting(err, certFix)
 		}
 		return refusal.State(err, "check --registry, and whether it needs https://")
@@ -179,7 +180,7 @@ func (c *Client) do(ctx context.Context, step string, op func() error) error {
 	return err
 }
 
-func status(err error) int {
+func httpStatus(err error) int {
 	if r, ok := errors.AsType[*sr.ResponseError](err); ok {
 		return r.StatusCode
 	}
@@ -187,8 +188,8 @@ func status(err error) int {
 }
 
 const (
-	signInFix = "check the user and password, or the token, under registry"
-	certFix   = "set registry.tls.cert_file and key_file to a certificate that the registry trusts"
+	credentialsFix = "check the user and password, or the token, under registry"
+	certFix        = "set registry.tls.cert_file and key_file to a certificate that the registry trusts"
 )
 
 func classify(err error) error {
@@ -201,11 +202,11 @@ func classify(err error) error {
 	if _, ok := errors.AsType[tls.RecordHeaderError](err); ok || errors.Is(err, http.ErrSchemeMismatch) {
 		return refusal.Setting(err, "use http:// for this registry")
 	}
-	switch code := status(err); code {
+	switch code := httpStatus(err); code {
 	case http.StatusUnauthorized:
-		return refusal.Setting(errors.New("HTTP 401"), signInFix)
+		return refusal.Setting(errors.New("HTTP 401"), credentialsFix)
 	case http.StatusForbidden: // which some registries also say of a wrong password
-		return refusal.Setting(errors.New("HTTP 403"), signInFix+`; if they may only read, have the output of "auditfeed schema" registered under the subject`)
+		return refusal.Setting(errors.New("HTTP 403"), credentialsFix+`; if they may only read, have the output of "auditfeed schema" registered under the subject`)
 	case http.StatusUnprocessableEntity, http.StatusMethodNotAllowed:
 		return refusal.Setting(fmt.Errorf("HTTP %d: %w", code, err), `allow it, or have the output of "auditfeed schema" registered under that subject`)
 	case http.StatusConflict:

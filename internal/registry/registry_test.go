@@ -28,7 +28,8 @@ func fixed(secret string) func(context.Context) (string, error) {
 // serveTLS returns a server, and the settings that trust it.
 func serveTLS(t *testing.T, h http.Handler, clients tls.ClientAuthType) (*httptest.Server, *tls.Config) {
 	s := httptest.NewUnstartedServer(h)
-	s.TLS, s.Config.ErrorLog = &tls.Config{ClientAuth: clients}, log.New(io.Discard, "", 0)
+	s.TLS = &tls.Config{ClientAuth: clients}
+	s.Config.ErrorLog = log.New(io.Discard, "", 0)
 	s.StartTLS()
 	t.Cleanup(s.Close)
 	trust := &tls.Config{RootCAs: x509.NewCertPool()}

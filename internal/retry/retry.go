@@ -20,8 +20,8 @@ type Policy struct {
 	Log *slog.Logger
 }
 
-// Failures this brief, such as a leader election, are not worth a warning.
-const brief = time.Second
+// An outage shorter than this, such as a leader election, is not worth a warning.
+const warnAfter = time.Second
 
 // Do calls op until it works, returns a refusal, outlasts the policy or ctx
 // ends. The error names the step, which reads like "fetch from orders/3".
@@ -60,7 +60,8 @@ func (o *Outage) Wait(ctx context.Context, cause error) error {
 		o.began = time.Now()
 		o.delays.Reset()
 	}
-	lasted, delay := time.Since(o.began), o.delays.NextBackOff()
+	lasted := time.Since(o.began)
+	delay := o.delays.NextBackOff()
 	switch limit := o.policy.For; {
 	case refusal.Is(cause):
 		return fmt.Errorf("%s: %w", o.step, cause)
@@ -71,7 +72,7 @@ func (o *Outage) Wait(ctx context.Context, cause error) error {
 	case limit > 0:
 		delay = min(delay, limit-lasted)
 	}
-	if o.policy.Log != nil && lasted >= brief {
+	if o.policy.Log != nil && lasted >= warnAfter {
 		o.policy.Log.Warn("cannot "+o.step, "retry_in", delay.Round(time.Millisecond), "error", cause)
 	}
 	if err := Sleep(ctx, delay); err != nil {

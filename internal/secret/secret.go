@@ -28,8 +28,8 @@ func FromQuery(q url.Values, name string) Ref {
 	return Ref{Value: Take(q, name), File: Take(q, name+"_file"), Env: Take(q, name+"_env")}
 }
 
-// Take removes a parameter from a query and returns its value, so that what is
-// left in the end is what nobody knows.
+// Take removes a parameter from a query and returns its value, so that only
+// unknown parameters are left in the end.
 func Take(q url.Values, name string) string {
 	defer q.Del(name)
 	return q.Get(name)

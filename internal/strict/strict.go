@@ -70,7 +70,7 @@ func Decode(name string, text []byte, into any, env Env) error {
 		case !first && doc.Content[0].Tag != "!!null":
 			return d.refuse(&doc, "a second document begins", "keep to one")
 		}
-		if err := d.value(doc.Content[0], reflect.ValueOf(into).Elem(), "the file"); err != nil {
+		if err := d.decode(doc.Content[0], reflect.ValueOf(into).Elem(), "the file"); err != nil {
 			return err
 		}
 	}
@@ -86,15 +86,16 @@ func (d *decoder) refuse(n *yaml.Node, cause, fix string) error {
 	return refusal.Setting(fmt.Errorf("%s line %d: %s", d.name, n.Line, cause), fix)
 }
 
-// value decodes n, which is under the given key, into v.
-func (d *decoder) value(n *yaml.Node, v reflect.Value, key string) error {
-	if d.nodes++; d.nodes > maxNodes {
+// decode sets v from n, which is under the given key.
+func (d *decoder) decode(n *yaml.Node, v reflect.Value, key string) error {
+	d.nodes++
+	if d.nodes > maxNodes {
 		return d.refuse(n, "the file has more than a million values", "use fewer aliases")
 	}
 	_, isText := v.Addr().Interface().(encoding.TextUnmarshaler)
 	switch {
 	case n.Kind == yaml.AliasNode:
-		return d.value(n.Alias, v, key)
+		return d.decode(n.Alias, v, key)
 	case v.Type() == reflect.TypeFor[yaml.Node]():
 		v.Set(reflect.ValueOf(*n))
 	case n.Tag == "!!null" && n.Value == "" && v.Kind() == reflect.Pointer:
@@ -105,34 +106,34 @@ func (d *decoder) value(n *yaml.Node, v reflect.Value, key string) error {
 		if v.IsNil() {
 			v.Set(reflect.New(v.Type().Elem()))
 		}
-		return d.value(n, v.Elem(), key)
+		return d.decode(n, v.Elem(), key)
 	case isText:
-		return d.scalar(n, v, key)
+		return d.decodeScalar(n, v, key)
 	case v.Kind() == reflect.Slice:
-		return d.list(n, v, key)
+		return d.decodeList(n, v, key)
 	case v.Kind() == reflect.Struct, v.Kind() == reflect.Map:
-		return d.mapping(n, v, key)
+		return d.decodeMapping(n, v, key)
 	default:
-		return d.scalar(n, v, key)
+		return d.decodeScalar(n, v, key)
 	}
 	return nil
 }
 
-func (d *decoder) list(n *yaml.Node, v reflect.Value, key string) error {
+func (d *decoder) decodeList(n *yaml.Node, v reflect.Value, key string) error {
 	items := n.Content
 	if n.Kind != yaml.SequenceNode {
 		items = []*yaml.Node{n}
 	}
 	v.Set(reflect.MakeSlice(v.Type(), len(items), len(items)))
 	for i, item := range items {
-		if err := d.value(item, v.Index(i), key); err != nil {
+		if err := d.decode(item, v.Index(i), key); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (d *decoder) mapping(n *yaml.Node, v reflect.Value, key string) error {
+func (d *decoder) decodeMapping(n *yaml.Node, v reflect.Value, key string) error {
 	fields := map[string]reflect.Value{}
 	if v.Kind() == reflect.Struct {
 		for field, value := range v.Fields() {
@@ -140,7 +141,7 @@ func (d *decoder) mapping(n *yaml.Node, v reflect.Value, key string) error {
 			case role == "line":
 				value.SetInt(int64(n.Line))
 			case role == "short" && n.Kind == yaml.ScalarNode:
-				return d.value(n, value, key)
+				return d.decode(n, value, key)
 			}
 			if name := field.Tag.Get("yaml"); name != "" && name != "-" {
 				fields[name] = value
@@ -162,16 +163,17 @@ func (d *decoder) mapping(n *yaml.Node, v reflect.Value, key string) error {
 			err = d.refuse(pair[0], fmt.Sprintf("the key %.60q comes twice", name), "keep one")
 		case v.Kind() == reflect.Map:
 			field = reflect.New(v.Type().Elem()).Elem()
-			err = d.value(node, field, name)
+			err = d.decode(node, field, name)
 			v.SetMapIndex(reflect.ValueOf(name), field)
 		case known:
-			err = d.value(node, field, name)
+			err = d.decode(node, field, name)
 		default:
 			err = d.refuse(pair[0], "unknown key "+quoteKey(name), Suggest(name, slices.Sorted(maps.Keys(fields))))
 		}
-		if seen[name] = true; err != nil {
+		if err != nil {
 			return err
 		}
+		seen[name] = true
 	}
 	return nil
 }
@@ -216,7 +218,7 @@ func (d *decoder) expand(n *yaml.Node) (text string, err error) {
 	return text, err
 }
 
-func (d *decoder) scalar(n *yaml.Node, v reflect.Value, key string) error {
+func (d *decoder) decodeScalar(n *yaml.Node, v reflect.Value, key string) error {
 	if n.Kind != yaml.ScalarNode {
 		return d.refuse(n, key+" must be a single value", "quote it if it starts with { or [")
 	}
@@ -233,7 +235,8 @@ func (d *decoder) scalar(n *yaml.Node, v reflect.Value, key string) error {
 		return nil
 	case *time.Duration:
 		want = "a duration with its unit, such as 500ms, 30s, 5m or 24h"
-		if *target, err = time.ParseDuration(text); err == nil && *target >= 0 {
+		*target, err = time.ParseDuration(text)
+		if err == nil && *target >= 0 {
 			return nil
 		}
 	default:

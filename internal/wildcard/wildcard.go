@@ -13,21 +13,21 @@ import (
 // classes or separators, since each of those can be part of a name.
 func Match(pattern, name string) bool {
 	// After a mismatch, the last * takes one more character, and the rest is tried again.
-	var afterStar, untaken string
-	starred := false
+	var afterStar, resumeAt string
+	sawStar := false
 	for name != "" {
 		p, pSize := utf8.DecodeRuneInString(pattern)
 		n, nSize := utf8.DecodeRuneInString(name)
 		switch {
 		case p == '*':
 			pattern = pattern[1:]
-			afterStar, untaken, starred = pattern, name, true
-		case pattern != "" && (p == '?' || fold(p) == fold(n)):
+			afterStar, resumeAt, sawStar = pattern, name, true
+		case pattern != "" && (p == '?' || foldCase(p) == foldCase(n)):
 			pattern, name = pattern[pSize:], name[nSize:]
-		case starred:
-			_, size := utf8.DecodeRuneInString(untaken)
-			untaken = untaken[size:]
-			pattern, name = afterStar, untaken
+		case sawStar:
+			_, size := utf8.DecodeRuneInString(resumeAt)
+			resumeAt = resumeAt[size:]
+			pattern, name = afterStar, resumeAt
 		default:
 			return false
 		}
@@ -40,5 +40,5 @@ func Any(patterns []string, name string) bool {
 	return slices.ContainsFunc(patterns, func(p string) bool { return Match(p, name) })
 }
 
-// fold goes both ways, so that ς meets σ, and İ the i that it is lowered to.
-func fold(r rune) rune { return unicode.ToLower(unicode.ToUpper(r)) }
+// foldCase goes through upper case, so that ς equals σ, and then lower, so that İ equals i.
+func foldCase(r rune) rune { return unicode.ToLower(unicode.ToUpper(r)) }

@@ -17,12 +17,12 @@ const maxRows = 12
 
 // table is an input table as it is now, held edits included.
 type table struct {
-	id       uuid.UUID
-	sheet    sheet
-	ordinal  int // among the tables of its sheet
-	title    string
-	workbook string
-	movesAt  int64 // the first edit in a WAL of its own, if Naming is Both
+	id         uuid.UUID
+	sheet      sheet
+	ordinal    int // among the tables of its sheet
+	title      string
+	workbook   string
+	ownWALFrom int64 // the first edit in a WAL of its own, if Naming is Both
 
 	editNum int64
 	editor  string
@@ -46,23 +46,23 @@ type write struct {
 	wal, data []statement
 }
 
-func (s *Simulator) next() write {
+func (s *Simulator) nextWrite() write {
 	if len(s.tables) == 0 || len(s.tables) < s.opts.Tables && s.oneIn(1+20/s.opts.Tables) {
 		s.tables = append(s.tables, s.newTable())
 	}
 	t := pick(s.rand, s.tables)
 	if len(t.plan) == 0 {
-		s.turnTo(t)
-		t.plan = s.choose(t)
+		s.pickEditor(t)
+		t.plan = s.chooseOps(t)
 	}
 	op := t.plan[0]
 	t.plan = t.plan[1:]
 	w := s.perform(t, op)
-	w.wal = append(s.takeSetup(t), w.wal...)
+	w.wal = append(t.takeSetup(), w.wal...)
 	return w
 }
 
-func (s *Simulator) takeSetup(t *table) (setup []statement) {
+func (t *table) takeSetup() (setup []statement) {
 	setup, t.setup = t.setup, nil
 	return setup
 }
@@ -71,7 +71,7 @@ func (s *Simulator) newTable() *table {
 	n := len(s.tables)
 	t := &table{
 		id: s.uuid(), sheet: sheets[n%len(sheets)], ordinal: n / len(sheets),
-		workbook: s.uuid().String(), movesAt: 6 + s.rand.Int64N(10), editor: pick(s.rand, editors),
+		workbook: s.uuid().String(), ownWALFrom: 6 + s.rand.Int64N(10), editor: pick(s.rand, editors),
 		plan: []string{schemas.OpCreateDatasheet, schemas.OpAddColumn, schemas.OpAddRow, schemas.OpAddRow, schemas.OpAddRow, schemas.OpAddColumn},
 	}
 	t.retitle(t.sheet.titles[0])
@@ -85,16 +85,16 @@ func (t *table) retitle(title string) {
 	}
 }
 
-// turnTo lets someone take up a table, and perhaps rename it, which logs nothing.
-func (s *Simulator) turnTo(t *table) {
+// pickEditor picks who edits a table next. They may rename it, which writes no WAL entry.
+func (s *Simulator) pickEditor(t *table) {
 	t.editor = pick(s.rand, editors)
 	if s.oneIn(25) {
 		t.retitle(pick(s.rand, t.sheet.titles))
 	}
 }
 
-// choose returns the operations of one action of a user.
-func (s *Simulator) choose(t *table) []string {
+// chooseOps returns the operations of one action of a user.
+func (s *Simulator) chooseOps(t *table) []string {
 	switch n := s.rand.IntN(100); {
 	case n < 10 && t.fields < len(t.sheet.fields):
 		return []string{schemas.OpAddColumn}
@@ -115,7 +115,7 @@ func (s *Simulator) choose(t *table) []string {
 func (s *Simulator) perform(t *table, op string) (w write) {
 	switch op {
 	case schemas.OpCreateDatasheet:
-		return s.log(t, s.begin(t, op), s.createData(t))
+		return s.newWrite(t, s.newEdit(t, op), s.createData(t))
 	case schemas.OpAddColumn:
 		f := t.sheet.fields[t.fields]
 		t.fields++
@@ -136,7 +136,7 @@ func (s *Simulator) perform(t *table, op string) (w write) {
 	return w
 }
 
-func (s *Simulator) begin(t *table, op string) Edit {
+func (s *Simulator) newEdit(t *table, op string) Edit {
 	t.editNum++
 	return Edit{DSID: t.id.String(), EditNum: t.editNum, Op: op, Actor: t.editor, At: s.now()}
 }
@@ -145,9 +145,9 @@ func (s *Simulator) begin(t *table, op string) Edit {
 // too: whether Sigma writes row versions for the converted values is unknown.
 func (s *Simulator) addColumn(t *table, op string, c column) write {
 	t.columns = append(t.columns, c)
-	e := s.begin(t, op)
+	e := s.newEdit(t, op)
 	e.Column = c.Column
-	return s.log(t, e, s.alterData(t, c.Column))
+	return s.newWrite(t, e, s.alterData(t, c.Column))
 }
 
 func (t *table) retypable() (columns []column) {
@@ -180,14 +180,14 @@ func (t *table) cells(r *row) Cells {
 }
 
 func (s *Simulator) addRow(t *table) (write, *row) {
-	e := s.begin(t, schemas.OpAddRow)
+	e := s.newEdit(t, schemas.OpAddRow)
 	r := s.newRow(t)
 	e.RowID, e.After = r.hexID(), r.cells
-	return s.log(t, e, s.insertVersion(t, r, e, nil)), r
+	return s.newWrite(t, e, s.insertVersion(t, r, e, nil)), r
 }
 
 func (s *Simulator) appendRows(t *table) write {
-	e := s.begin(t, schemas.OpAppendFromQuery)
+	e := s.newEdit(t, schemas.OpAppendFromQuery)
 	e.Copied = map[string]Cells{}
 	var data []statement
 	for range 2 + s.rand.IntN(3) {
@@ -198,7 +198,7 @@ func (s *Simulator) appendRows(t *table) write {
 		e.Copied[r.hexID()] = r.cells
 		data = append(data, s.insertVersion(t, r, e, nil))
 	}
-	return s.log(t, e, data...)
+	return s.newWrite(t, e, data...)
 }
 
 func (s *Simulator) freeRow(t *table) *row {
@@ -214,8 +214,9 @@ func (s *Simulator) updateOrAddRow(t *table) (write, *row) {
 	if r == nil {
 		return s.addRow(t)
 	}
-	e := s.begin(t, schemas.OpUpdateRow)
-	e.RowID, e.PrevRowVersion, e.Before, e.After = r.hexID(), r.version, t.cells(r), t.cells(r)
+	e := s.newEdit(t, schemas.OpUpdateRow)
+	e.RowID, e.PrevRowVersion = r.hexID(), r.version
+	e.Before, e.After = t.cells(r), t.cells(r)
 	count := min(len(t.columns), pick(s.rand, []int{1, 1, 1, 1, 2, 2, 3}))
 	for _, i := range s.rand.Perm(len(t.columns))[:count] {
 		c := t.columns[i]
@@ -223,7 +224,7 @@ func (s *Simulator) updateOrAddRow(t *table) (write, *row) {
 		e.Changed = append(e.Changed, c.Code)
 	}
 	r.version, r.cells = e.EditNum, e.After
-	return s.log(t, e, s.insertVersion(t, r, e, nil)), r
+	return s.newWrite(t, e, s.insertVersion(t, r, e, nil)), r
 }
 
 func (s *Simulator) otherValue(c column, old source.Value) source.Value {
@@ -241,18 +242,18 @@ func (s *Simulator) otherValue(c column, old source.Value) source.Value {
 }
 
 func (s *Simulator) deleteRow(t *table, r *row) write {
-	e := s.begin(t, schemas.OpDeleteRow)
+	e := s.newEdit(t, schemas.OpDeleteRow)
 	e.RowID, e.Before = r.hexID(), t.cells(r)
 	t.rows = slices.DeleteFunc(t.rows, func(other *row) bool { return other == r })
 	if s.opts.TombstoneInPlace {
-		return s.log(t, e, s.markDeleted(t, r, e))
+		return s.newWrite(t, e, s.markDeleted(t, r, e))
 	}
 	r.cells = e.Before
-	return s.log(t, e, s.insertVersion(t, r, e, e.EditNum))
+	return s.newWrite(t, e, s.insertVersion(t, r, e, e.EditNum))
 }
 
-// log writes e's JSON, and returns it with the statements that store it.
-func (s *Simulator) log(t *table, e Edit, data ...statement) write {
+// newWrite writes e's JSON, and returns it with the statements that store it.
+func (s *Simulator) newWrite(t *table, e Edit, data ...statement) write {
 	e.RawEdit = s.editJSON(t, &e)
 	e.RawMetadata = s.metadataJSON(t, &e)
 	e.WAL = s.walOf(t)

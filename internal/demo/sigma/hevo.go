@@ -14,9 +14,9 @@ var pipelines = []pipeline{
 	{103, "PostgreSQL", []string{"orders", "customers"}},
 }
 
-// jobs is the one Hevo job that is under way.
-type jobs struct {
-	created  bool
+// hevoJob is the one Hevo job that is under way.
+type hevoJob struct {
+	created  bool // whether Hevo's tables exist
 	id       string
 	status   string // empty between jobs
 	pipeline pipeline
@@ -28,7 +28,7 @@ type jobs struct {
 // with times in epoch milliseconds, and returns the job's id and new status.
 func (s *Simulator) StepJob(ctx context.Context) (jobID, status string, err error) {
 	var statements []statement
-	j := &s.jobs
+	j := &s.job
 	if !j.created {
 		j.created = true
 		statements = []statement{
@@ -45,7 +45,7 @@ func (s *Simulator) StepJob(ctx context.Context) (jobID, status string, err erro
 	case "In Progress":
 		statements = append(statements, s.endJob(j)...)
 	default:
-		j.id, j.status, j.pipeline, j.started = s.uuid().String(), "Scheduled", pick(s.rand, pipelines), s.now().UnixMilli()
+		*j = hevoJob{created: true, id: s.uuid().String(), status: "Scheduled", pipeline: pick(s.rand, pipelines), started: s.now().UnixMilli()}
 		statements = append(statements, s.insert("job_details",
 			[]string{"job_id", "pipeline_id", "source", "destination", "start_timestamp", "status", "mode", "custom_stage"},
 			j.id, j.pipeline.id, j.pipeline.source, "Warehouse", j.started, j.status, "Incremental", s.oneIn(4)))
@@ -53,7 +53,7 @@ func (s *Simulator) StepJob(ctx context.Context) (jobID, status string, err erro
 	return j.id, j.status, s.commit(ctx, statements)
 }
 
-func (s *Simulator) startJob(j *jobs) []statement {
+func (s *Simulator) startJob(j *hevoJob) []statement {
 	j.status = "In Progress"
 	statements := []statement{{"UPDATE " + s.qualified("job_details") + " SET status = $1 WHERE job_id = $2", []any{j.status, j.id}}}
 	for _, object := range j.pipeline.objects {
@@ -64,7 +64,7 @@ func (s *Simulator) startJob(j *jobs) []statement {
 	return statements
 }
 
-func (s *Simulator) endJob(j *jobs) []statement {
+func (s *Simulator) endJob(j *hevoJob) []statement {
 	j.status = pick(s.rand, []string{"Completed", "Completed", "Completed", "Completed", "COMPLETED_WITH_FAILURES", "FAILED"})
 	ended := max(s.now().UnixMilli(), j.started+1)
 	const set = " SET status = $1, end_timestamp = $2, duration = $3"

@@ -65,7 +65,7 @@ type Simulator struct {
 	connection string
 	tables     []*table
 	created    map[string]bool // the WAL tables that exist
-	jobs       jobs
+	job        hevoJob
 	orders     orders
 }
 
@@ -87,7 +87,7 @@ func New(db *sql.DB, opts Options) *Simulator {
 
 // Step commits one WAL entry, with its row versions, and returns it.
 func (s *Simulator) Step(ctx context.Context) (Edit, error) {
-	w := s.next()
+	w := s.nextWrite()
 	return w.edit, s.commit(ctx, append(w.wal, w.data...), w.edit)
 }
 
@@ -96,8 +96,9 @@ func (s *Simulator) Steps(ctx context.Context, n int) error {
 	var statements []statement
 	edits := make([]Edit, n)
 	for i := range edits {
-		w := s.next()
-		edits[i], statements = w.edit, append(append(statements, w.wal...), w.data...)
+		w := s.nextWrite()
+		edits[i] = w.edit
+		statements = append(append(statements, w.wal...), w.data...)
 	}
 	return s.commit(ctx, statements, edits...)
 }
@@ -107,10 +108,10 @@ func (s *Simulator) Steps(ctx context.Context, n int) error {
 type Held struct {
 	Edit Edit
 
-	sim      *Simulator
-	row      *row
-	rest     []statement
-	unlogged []Edit
+	sim        *Simulator
+	row        *row
+	rest       []statement
+	unrecorded []Edit
 }
 
 // Hold makes an edit to one row and commits none of it, so that later edits
@@ -121,7 +122,7 @@ func (s *Simulator) Hold(ctx context.Context) (*Held, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Held{Edit: w.edit, sim: s, row: r, rest: append(w.wal, w.data...), unlogged: []Edit{w.edit}}, nil
+	return &Held{Edit: w.edit, sim: s, row: r, rest: append(w.wal, w.data...), unrecorded: []Edit{w.edit}}, nil
 }
 
 // Lag is Hold, but commits the WAL entry and holds back only the row version.
@@ -138,19 +139,20 @@ func (h *Held) Commit(ctx context.Context) error {
 	if h.row == nil {
 		return errors.New("sigma: the edit is already committed")
 	}
-	h.row.locked, h.row = false, nil
-	return h.sim.commit(ctx, h.rest, h.unlogged...)
+	h.row.locked = false
+	h.row = nil
+	return h.sim.commit(ctx, h.rest, h.unrecorded...)
 }
 
 func (s *Simulator) lockedEdit(ctx context.Context) (write, *row, error) {
 	for {
 		if len(s.tables) > 0 {
 			if t := pick(s.rand, s.tables); len(t.plan) == 0 {
-				s.turnTo(t)
+				s.pickEditor(t)
 				w, r := s.updateOrAddRow(t)
 				r.locked = true
 				// Later edits need the tables that this one would have created.
-				return w, r, s.commit(ctx, s.takeSetup(t))
+				return w, r, s.commit(ctx, t.takeSetup())
 			}
 		}
 		if _, err := s.Step(ctx); err != nil {

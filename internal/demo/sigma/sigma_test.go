@@ -96,7 +96,8 @@ func TestTheDatabaseHoldsWhatTheRecordSays(t *testing.T) {
 }
 
 func agree(t *testing.T, db *sql.DB, opts sigma.Options) {
-	opts.Seed, opts.DataTables = testenv.Rand(t).Uint64(), true
+	opts.Seed = testenv.Rand(t).Uint64()
+	opts.DataTables = true
 	sim := sigma.New(db, opts)
 	for range 10 {
 		held, lagging := must(sim.Hold(t.Context())), must(sim.Lag(t.Context()))
@@ -191,7 +192,8 @@ func jobsAndDDL(t *testing.T, db *sql.DB, opts sigma.Options) {
 		}
 		op, column, err := sim.StepDDL(t.Context())
 		check(t, err)
-		if _, err = db.Exec("SELECT " + column + " FROM orders"); i > 0 && (err == nil) != (op == schemas.OpColumnAdded) {
+		_, err = db.Exec("SELECT " + column + " FROM orders")
+		if i > 0 && (err == nil) != (op == schemas.OpColumnAdded) {
 			t.Fatalf("after %s %s: %v", op, column, err)
 		}
 	}

@@ -52,7 +52,7 @@ func (s *Simulator) insert(table string, columns []string, args ...any) statemen
 	return statement{fmt.Sprintf("INSERT INTO %s (%s) VALUES (%s)", s.qualified(table), strings.Join(names, ", "), strings.Join(marks, ", ")), args}
 }
 
-func instant(t time.Time) string { return t.Format(time.RFC3339Nano) }
+func formatTime(t time.Time) string { return t.Format(time.RFC3339Nano) }
 
 func underscored(id string) string { return strings.ReplaceAll(id, "-", "_") }
 
@@ -61,7 +61,7 @@ func (t *table) dataName() string { return "SIGDS_" + underscored(t.id.String())
 // walOf names the WAL for t's latest edit, and sees to it that it is created.
 func (s *Simulator) walOf(t *table) string {
 	name := "SIGDS_WAL_DS_" + underscored(t.id.String())
-	if s.opts.Naming == PerConnection || s.opts.Naming == Both && t.editNum < t.movesAt {
+	if s.opts.Naming == PerConnection || s.opts.Naming == Both && t.editNum < t.ownWALFrom {
 		name = "SIGDS_WAL_" + underscored(s.connection)
 	}
 	if !s.created[name] {
@@ -80,7 +80,7 @@ func (s *Simulator) insertEntry(t *table, e Edit) statement {
 	if s.opts.TextIDs {
 		id = e.DSID
 	}
-	return s.insert(e.WAL, []string{"ds_id", "edit_num", "timestamp", "edit", "metadata"}, id, e.EditNum, instant(e.At), e.RawEdit, e.RawMetadata)
+	return s.insert(e.WAL, []string{"ds_id", "edit_num", "timestamp", "edit", "metadata"}, id, e.EditNum, formatTime(e.At), e.RawEdit, e.RawMetadata)
 }
 
 func (s *Simulator) createData(t *table) statement {
@@ -97,7 +97,7 @@ func (s *Simulator) alterData(t *table, c Column) statement {
 // text, which both databases convert to the column's type.
 func (s *Simulator) insertVersion(t *table, r *row, e Edit, tombstone any) statement {
 	columns := []string{"ID", "SEQ_NUM", "ROW_VERSION", "TOMBSTONE_VERSION", "UPDATED_BY", "UPDATED_AT"}
-	args := []any{r.id[:], r.position[:], e.EditNum, tombstone, e.Actor, instant(e.At)}
+	args := []any{r.id[:], r.position[:], e.EditNum, tombstone, e.Actor, formatTime(e.At)}
 	for _, c := range t.columns {
 		if v := r.cells[c.Code]; !v.Null {
 			columns, args = append(columns, c.Code), append(args, v.Text)

@@ -32,47 +32,47 @@ const (
 	exportAgain = "export or download the file again"
 )
 
-// refuse blames a line of the file. It must never be given a cell's text.
-func refuse(line int, fix, cause string, args ...any) error {
+// refuseLine names the line of the file that is at fault. It must never be given a cell's text.
+func refuseLine(line int, fix, cause string, args ...any) error {
 	return refusal.Setting(fmt.Errorf("line %d: "+cause, append([]any{line}, args...)...), fix)
 }
 
 func rowTooLong(line int) error {
-	return refuse(line, "check it for a quote that is never closed", "the row is over %d MiB or %d columns", maxRowBytes>>20, maxColumns)
+	return refuseLine(line, "check it for a quote that is never closed", "the row is over %d MiB or %d columns", maxRowBytes>>20, maxColumns)
 }
 
-// unpacked reads a file's bytes, without gzip if it has it, until ctx ends.
-type unpacked struct {
+// contentReader reads a file's bytes, decompressed if it is gzipped, until ctx ends.
+type contentReader struct {
 	ctx     context.Context
 	from    io.Reader
 	gzipped bool
 }
 
-func unpack(ctx context.Context, file *io.SectionReader) (*bufio.Reader, error) {
+func openContents(ctx context.Context, file *io.SectionReader) (*bufio.Reader, error) {
 	raw := bufio.NewReaderSize(io.NewSectionReader(file, 0, file.Size()), headBytes)
-	u := &unpacked{ctx: ctx, from: raw}
+	r := &contentReader{ctx: ctx, from: raw}
 	if magic, _ := raw.Peek(2); string(magic) == "\x1f\x8b" { // a failed Peek fails again at Read
 		z, err := gzip.NewReader(raw)
 		if err != nil {
-			return nil, gzipFault(err)
+			return nil, explainGzipError(err)
 		}
-		u.from, u.gzipped = z, true
+		r.from, r.gzipped = z, true
 	}
-	return bufio.NewReaderSize(u, headBytes), nil
+	return bufio.NewReaderSize(r, headBytes), nil
 }
 
-func (u *unpacked) Read(p []byte) (int, error) {
-	if err := u.ctx.Err(); err != nil {
+func (r *contentReader) Read(p []byte) (int, error) {
+	if err := r.ctx.Err(); err != nil {
 		return 0, err
 	}
-	n, err := u.from.Read(p)
-	if err != nil && u.gzipped {
-		err = gzipFault(err)
+	n, err := r.from.Read(p)
+	if err != nil && r.gzipped {
+		err = explainGzipError(err)
 	}
 	return n, err
 }
 
-func gzipFault(err error) error {
+func explainGzipError(err error) error {
 	_, corrupt := errors.AsType[flate.CorruptInputError](err)
 	switch {
 	case errors.Is(err, io.ErrUnexpectedEOF):
@@ -140,7 +140,8 @@ func utf8OrWindows1252(r *bufio.Reader) (encoding.Encoding, error) {
 			if b := chunk[i]; b == '\n' {
 				line++
 			} else if b >= utf8.RuneSelf {
-				if _, size = utf8.DecodeRune(chunk[i:]); size > 1 {
+				_, size = utf8.DecodeRune(chunk[i:])
+				if size > 1 {
 					multibyte = true
 				} else if invalidAt == 0 {
 					invalidAt = line
@@ -150,7 +151,7 @@ func utf8OrWindows1252(r *bufio.Reader) (encoding.Encoding, error) {
 		}
 		switch {
 		case invalidAt > 0 && multibyte:
-			return nil, refuse(invalidAt, exportAgain+", or name its encoding with --encoding NAME", "bytes that are not UTF-8, in a file that otherwise is: it is cut off, mixed, or in another encoding")
+			return nil, refuseLine(invalidAt, exportAgain+", or name its encoding with --encoding NAME", "bytes that are not UTF-8, in a file that otherwise is: it is cut off, mixed, or in another encoding")
 		case i == 0 && invalidAt > 0:
 			return charmap.Windows1252, nil
 		case i == 0:
