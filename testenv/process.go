@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -98,6 +99,17 @@ func (p *Process) AwaitPort(addr string) error {
 	}
 }
 
+// StartServer runs cmd, and waits until it listens on addr. cleanup is given the
+// function that kills it: pass AtExit, or a test's Cleanup.
+func StartServer(cmd *exec.Cmd, addr string, cleanup func(func())) error {
+	p, err := Start(cmd)
+	if err != nil {
+		return err
+	}
+	cleanup(p.Kill)
+	return p.AwaitPort(addr)
+}
+
 var atExit struct {
 	sync.Mutex
 	stops []func()
@@ -115,8 +127,8 @@ func Main(m *testing.M) {
 	m.Run()
 	atExit.Lock()
 	defer atExit.Unlock()
-	for i := len(atExit.stops) - 1; i >= 0; i-- {
-		atExit.stops[i]()
+	for _, stop := range slices.Backward(atExit.stops) {
+		stop()
 	}
 	atExit.stops = nil
 }

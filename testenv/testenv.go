@@ -69,7 +69,8 @@ func FreePort() (port int, err error) {
 	for range 100 {
 		port = 10000 + rand.IntN(20000)
 		var l net.Listener
-		if l, err = net.Listen("tcp", "127.0.0.1:"+strconv.Itoa(port)); err == nil {
+		l, err = net.Listen("tcp", "127.0.0.1:"+strconv.Itoa(port))
+		if err == nil {
 			return port, l.Close()
 		}
 	}
@@ -83,14 +84,14 @@ var (
 		}
 		return rand.Uint64()
 	})
-	draws sync.Map // by testing.TB, an *atomic.Uint64 that counts its calls of Rand
+	randCalls sync.Map // by testing.TB, an *atomic.Uint64 that counts its calls of Rand
 )
 
 // Rand returns a new random source at each call, and logs the seed of them all.
 // TESTENV_SEED repeats a run.
 func Rand(t testing.TB) *rand.Rand {
 	t.Helper()
-	count, again := draws.LoadOrStore(t, new(atomic.Uint64))
+	count, again := randCalls.LoadOrStore(t, new(atomic.Uint64))
 	if !again {
 		t.Logf("TESTENV_SEED=%d", seed())
 	}

@@ -40,7 +40,7 @@ func Records(t testing.TB, topic string, addrs ...string) map[int][]*kgo.Record 
 	defer c.Close()
 	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
 	defer cancel()
-	ends := unread(ctx, t, kadm.NewClient(c), topic)
+	ends := endOffsets(ctx, t, kadm.NewClient(c), topic)
 	records := map[int][]*kgo.Record{}
 	for len(ends) > 0 {
 		fetches := c.PollFetches(ctx)
@@ -57,8 +57,8 @@ func Records(t testing.TB, topic string, addrs ...string) map[int][]*kgo.Record 
 	return records
 }
 
-// unread returns the end offset of each partition that is not empty.
-func unread(ctx context.Context, t testing.TB, admin *kadm.Client, topic string) map[int32]int64 {
+// endOffsets returns the end offset of each partition that is not empty.
+func endOffsets(ctx context.Context, t testing.TB, admin *kadm.Client, topic string) map[int32]int64 {
 	t.Helper()
 	for {
 		ends := map[int32]int64{}

@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -48,7 +49,8 @@ func Start(opts Options) (_ *Cluster, err error) {
 		return nil, err
 	}
 	c := new(Cluster)
-	if c.dir, err = os.MkdirTemp("", "auditfeed-kafka-"); err != nil {
+	c.dir, err = os.MkdirTemp("", "auditfeed-kafka-")
+	if err != nil {
 		return nil, err
 	}
 	defer func() {
@@ -70,7 +72,8 @@ func Start(opts Options) (_ *Cluster, err error) {
 			return nil, err
 		}
 		c.Nodes = append(c.Nodes, &Node{ID: id, Addr: loopback(port), java: java, config: filepath.Join(c.dir, fmt.Sprint(id, ".properties"))})
-		controllers, voters = append(controllers, loopback(controller)), append(voters, fmt.Sprint(id, "@", loopback(controller)))
+		controllers = append(controllers, loopback(controller))
+		voters = append(voters, fmt.Sprint(id, "@", loopback(controller)))
 	}
 	for i, n := range c.Nodes {
 		properties := n.properties(c, controllers[i], strings.Join(voters, ","))
@@ -131,7 +134,7 @@ func (n *Node) format(properties map[string]string, args []string) error {
 
 // Java returns a command that runs a class of Kafka or its tools.
 func (n *Node) Java(class string, args ...string) *exec.Cmd {
-	return exec.Command("java", append(append(n.java[:len(n.java):len(n.java)], class), args...)...)
+	return exec.Command("java", slices.Concat(n.java, []string{class}, args)...)
 }
 
 // Start runs the node, at first or after its Process has ended. It does not

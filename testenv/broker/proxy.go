@@ -51,7 +51,7 @@ func NewProxy(t testing.TB, addrs ...string) *Proxy {
 	}
 	p := &Proxy{t: t, listeners: map[string]net.Listener{}, conns: map[net.Conn]bool{}}
 	for _, addr := range addrs {
-		p.seeds = append(p.seeds, p.front(addr).String())
+		p.seeds = append(p.seeds, p.listenerFor(addr).String())
 	}
 	t.Cleanup(func() {
 		p.mu.Lock()
@@ -80,14 +80,15 @@ func (p *Proxy) SetRule(rule func(Request) Fate) {
 	p.rule = rule
 }
 
-// front returns the address that stands for a broker's.
-func (p *Proxy) front(broker string) *net.TCPAddr {
+// listenerFor returns the address at which the proxy serves a broker.
+func (p *Proxy) listenerFor(broker string) *net.TCPAddr {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	l := p.listeners[broker]
 	if l == nil && !p.closed {
 		var err error
-		if l, err = net.Listen("tcp", "127.0.0.1:0"); err != nil {
+		l, err = net.Listen("tcp", "127.0.0.1:0")
+		if err != nil {
 			p.t.Error(err)
 			return new(net.TCPAddr)
 		}
@@ -104,11 +105,12 @@ func (p *Proxy) front(broker string) *net.TCPAddr {
 	return l.Addr().(*net.TCPAddr)
 }
 
-// track has the proxy close c at its end, and returns what closes c before.
+// track has the proxy close c when the test ends, and returns a function that closes it sooner.
 func (p *Proxy) track(c net.Conn) func() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.conns[c] = true; p.closed {
+	p.conns[c] = true
+	if p.closed {
 		c.Close()
 	}
 	return func() {
@@ -140,10 +142,17 @@ func (p *Proxy) serve(client net.Conn, addr string) {
 		if rule != nil {
 			fate = rule(req)
 		}
-		if fate == LoseRequest || writeFrame(broker, frame) != nil {
+		if fate == LoseRequest {
 			return
 		}
-		if frame, err = readFrame(broker); err != nil || fate == LoseReply || writeFrame(client, p.readdress(req.Key, version, frame)) != nil {
+		if err := writeFrame(broker, frame); err != nil {
+			return
+		}
+		reply, err := readFrame(broker)
+		if err != nil || fate == LoseReply {
+			return
+		}
+		if err := writeFrame(client, p.rewriteAddresses(req.Key, version, reply)); err != nil {
 			return
 		}
 	}
@@ -176,8 +185,8 @@ func parseRequest(frame []byte) (req Request, version int16) {
 	return req, version
 }
 
-// readdress puts the proxy's addresses in place of the brokers' in a response.
-func (p *Proxy) readdress(key kmsg.Key, version int16, frame []byte) []byte {
+// rewriteAddresses puts the proxy's addresses in place of the brokers' in a response.
+func (p *Proxy) rewriteAddresses(key kmsg.Key, version int16, frame []byte) []byte {
 	if key != kmsg.Metadata && key != kmsg.FindCoordinator {
 		return frame
 	}
@@ -192,8 +201,8 @@ func (p *Proxy) readdress(key kmsg.Key, version int16, frame []byte) []byte {
 	}
 	swap := func(host *string, port *int32) {
 		if *port > 0 {
-			front := p.front(net.JoinHostPort(*host, strconv.Itoa(int(*port))))
-			*host, *port = front.IP.String(), int32(front.Port)
+			proxied := p.listenerFor(net.JoinHostPort(*host, strconv.Itoa(int(*port))))
+			*host, *port = proxied.IP.String(), int32(proxied.Port)
 		}
 	}
 	switch r := response.(type) {

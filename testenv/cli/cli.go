@@ -70,7 +70,8 @@ func Start(t testing.TB, args ...string) *testenv.Process {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() {
-		if p.Kill(); t.Failed() {
+		p.Kill()
+		if t.Failed() {
 			out := p.Output()
 			t.Logf("auditfeed %s:\n%s", args[0], out[max(0, len(out)-4000):])
 		}

@@ -12,17 +12,17 @@ import (
 	"time"
 )
 
-// Admin changes an Engine's tables behind a Workspace's back, so that nothing
-// is woken or counted. It keeps a Unity Catalog listing of them, from the
+// Admin changes an Engine's tables without going through a Workspace, so that
+// nothing is woken or counted. It keeps a Unity Catalog listing of them, from the
 // engine's own account of each table after each DDL statement.
 type Admin struct {
 	engine  Engine
 	session fields
 
-	mu     sync.Mutex
-	tables map[[2]string]Table
-	listed []Table // tables in order; nil if stale
-	made   int
+	mu            sync.Mutex
+	tables        map[[2]string]Table
+	listed        []Table // tables in order; nil if stale
+	tablesCreated int
 }
 
 // AdminUser is whom Unity Catalog names for an Admin's statements.
@@ -67,16 +67,17 @@ func (a *Admin) run(statement string) ([]fields, error) {
 	if status[fState] != stateFinished {
 		return nil, fmt.Errorf("%.1000v", status[fMessage])
 	}
-	if response, err = a.call("FetchResults", fields{fHandle: operation, 2: int32(0), fMaxRows: int64(10_000)}); err != nil {
+	response, err = a.call("FetchResults", fields{fHandle: operation, 2: int32(0), fMaxRows: int64(10_000)})
+	if err != nil {
 		return nil, err
 	}
 	_, err = a.call("CloseOperation", fields{fHandle: operation})
 	return columnsOf(response.at(fRowSet)), err
 }
 
-const name = "`?([^` .]+)`?"
+const identifier = "`?([^` .]+)`?"
 
-var ddl = regexp.MustCompile(`^(CREATE|ALTER|DROP) (SCHEMA|TABLE|VIEW) (?:` + "`?(?:system|" + SparkCatalog + ")`?" + `\.)?` + name + `(?:\.` + name + `)?`)
+var ddl = regexp.MustCompile(`^(CREATE|ALTER|DROP) (SCHEMA|TABLE|VIEW) (?:` + "`?(?:system|" + SparkCatalog + ")`?" + `\.)?` + identifier + `(?:\.` + identifier + `)?`)
 
 // Exec runs a statement. DDL must name a table with its schema.
 func (a *Admin) Exec(statement string) error {
@@ -95,8 +96,8 @@ func (a *Admin) Exec(statement string) error {
 	}
 	t := a.tables[key]
 	if verb == "CREATE" {
-		a.made++
-		t = Table{Catalog: SparkCatalog, Schema: key[0], Name: key[1], ID: fmt.Sprint("table-", a.made), Type: "MANAGED"}
+		a.tablesCreated++
+		t = Table{Catalog: SparkCatalog, Schema: key[0], Name: key[1], ID: fmt.Sprint("table-", a.tablesCreated), Type: "MANAGED"}
 	}
 	t.UpdatedAt, t.UpdatedBy = time.Now().UnixMilli(), AdminUser
 	switch kind {

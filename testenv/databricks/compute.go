@@ -11,7 +11,7 @@ type compute struct {
 	started, lastUse time.Time
 	ran              time.Duration // before started
 	starts           int
-	turnedAway       int
+	refusedStarts    int
 }
 
 // Usage is what the warehouse has cost.
@@ -59,8 +59,8 @@ func (w *Workspace) use() {
 func (w *Workspace) admit() bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if !w.usage().Running && w.compute.turnedAway < w.config.StartTries {
-		w.compute.turnedAway++
+	if !w.usage().Running && w.compute.refusedStarts < w.config.StartTries {
+		w.compute.refusedStarts++
 		return false
 	}
 	w.use()
@@ -73,7 +73,7 @@ func (w *Workspace) serveState(out http.ResponseWriter, _ *http.Request) {
 	state := "STOPPED"
 	if w.usage().Running {
 		state = "RUNNING"
-	} else if w.compute.turnedAway > 0 {
+	} else if w.compute.refusedStarts > 0 {
 		state = "STARTING"
 	}
 	reply(out, http.StatusOK, map[string]any{"id": WarehouseID, "state": state, "auto_stop_mins": int(w.config.AutoStop.Minutes())})

@@ -58,7 +58,8 @@ func (s *script) call(ctx context.Context, method string, request fields) (field
 	case method == "ExecuteStatement":
 		handle := s.newHandle()
 		handle[2], handle[3] = int32(0), true // a statement, with a result
-		s.outcomes[handle.guid()], response[fOperation] = &ran, handle
+		s.outcomes[handle.guid()] = &ran
+		response[fOperation] = handle
 	case o == nil:
 		return failure("Invalid OperationHandle"), nil
 	case method == "GetOperationStatus" && o.err != nil:
@@ -119,7 +120,7 @@ func (o *outcome) page(size int) fields {
 	columns := list{of: thrift.STRUCT}
 	for i := range o.Columns {
 		wire := o.typeOf(i)
-		v := vector{values: list{of: typeOf(wire.zero)}}
+		v := columnBuilder{values: list{of: typeOf(wire.zero)}}
 		for _, row := range rows {
 			switch cell := row[i].(type) {
 			case nil:

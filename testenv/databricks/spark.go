@@ -75,13 +75,8 @@ func startSpark() (address string, err error) {
 	cmd := exec.Command(filepath.Join(installed, "bin", "spark-submit"), args...)
 	cmd.Dir = dir
 	cmd.Env = append(os.Environ(), "SPARK_HOME="+installed, "SPARK_LOCAL_IP=127.0.0.1")
-	process, err := testenv.Start(cmd)
-	if err != nil {
-		return "", err
-	}
-	testenv.AtExit(process.Kill)
 	address = fmt.Sprint("127.0.0.1:", port)
-	return address, process.AwaitPort(address)
+	return address, testenv.StartServer(cmd, address, testenv.AtExit)
 }
 
 // Spark is set up for many small statements on a small machine.
@@ -107,7 +102,7 @@ var sparkSettings = []string{
 	"spark.databricks.delta.snapshotPartitions=1",
 }
 
-// spark never closes a sound connection, as that ends the session opened on it.
+// spark never closes a working connection, as that ends the session opened on it.
 type spark struct {
 	address string
 
@@ -130,7 +125,8 @@ func (s *spark) call(ctx context.Context, method string, request fields) (fields
 		return nil, err
 	}
 	var answer message
-	if _, err = conn.Write(message{method, thrift.CALL, 1, fields{1: request}}.encode(ctx)); err == nil {
+	_, err = conn.Write(message{method, thrift.CALL, 1, fields{1: request}}.encode(ctx))
+	if err == nil {
 		answer, err = decode(ctx, conn)
 	}
 	if err != nil {
@@ -157,7 +153,7 @@ func (s *spark) connection() (conn net.Conn, err error) {
 
 // translateSettings gives Databricks' session parameters their names in Spark.
 func translateSettings(request fields) {
-	settings, _ := request[fSessionConf].(pairs)
+	settings, _ := request[fSessionConf].(thriftMap)
 	for i, setting := range settings.items {
 		if setting[0] == "timezone" {
 			settings.items[i][0] = "set:hiveconf:spark.sql.session.timeZone"

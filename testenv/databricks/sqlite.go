@@ -10,7 +10,7 @@ import (
 	_ "modernc.org/sqlite" // the driver
 )
 
-// SQLite returns an Engine that needs only Go. It respells the little of
+// SQLite returns an Engine that needs only Go. It translates the small part of
 // Databricks SQL that reads columns of strings and integers, so it suits tests
 // of all that lies around the SQL, and proves nothing about the SQL itself.
 func SQLite(t testing.TB) Engine {
@@ -25,8 +25,8 @@ func SQLite(t testing.TB) Engine {
 		if strings.HasPrefix(statement, "DESCRIBE HISTORY") {
 			return Result{}, &SQLError{"DELTA_ONLY_OPERATION", "This is only supported for Delta tables.", "0AKDD"}
 		}
-		for _, r := range respellings {
-			if strings.Contains(statement, r.clue) {
+		for _, r := range translations {
+			if strings.Contains(statement, r.substring) {
 				statement = r.from.ReplaceAllString(statement, r.to)
 			}
 		}
@@ -38,11 +38,12 @@ func SQLite(t testing.TB) Engine {
 	})
 }
 
-// A table is named schema.table, in one name. The clue spares most searches.
-var respellings = []struct {
-	clue string
-	from *regexp.Regexp
-	to   string
+// A table is named schema.table, in one name. A pattern is tried only if the
+// statement has its substring, which is far quicker.
+var translations = []struct {
+	substring string
+	from      *regexp.Regexp
+	to        string
 }{
 	{SparkCatalog, regexp.MustCompile("`" + SparkCatalog + "`\\.`?(\\w+)`?\\.`?(\\w+)`?"), "`$1.$2`"},
 	{"lakeflow", regexp.MustCompile(`system\.(lakeflow\.\w+)`), "`$1`"},
@@ -62,7 +63,8 @@ func query(ctx context.Context, db *sql.DB, statement string) (result Result, er
 		return result, err
 	}
 	defer rows.Close()
-	if result.Columns, err = rows.Columns(); err != nil {
+	result.Columns, err = rows.Columns()
+	if err != nil {
 		return result, err
 	}
 	for rows.Next() {

@@ -17,7 +17,7 @@ type (
 		of    thrift.TType
 		items []any
 	}
-	pairs struct {
+	thriftMap struct {
 		key, value thrift.TType
 		items      [][2]any
 	}
@@ -89,7 +89,8 @@ type message struct {
 
 func decode(ctx context.Context, r io.Reader) (m message, err error) {
 	p := thrift.NewTBinaryProtocolConf(thrift.NewStreamTransportR(r), nil)
-	if m.method, m.kind, m.seq, err = p.ReadMessageBegin(ctx); err != nil {
+	m.method, m.kind, m.seq, err = p.ReadMessageBegin(ctx)
+	if err != nil {
 		return m, err
 	}
 	m.body, err = readStruct(ctx, p)
@@ -103,7 +104,8 @@ func readStruct(ctx context.Context, p thrift.TProtocol) (fields, error) {
 		if err != nil || t == thrift.STOP {
 			return f, err
 		}
-		if f[id], err = read(ctx, p, t); err != nil {
+		f[id], err = read(ctx, p, t)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -136,9 +138,10 @@ func read(ctx context.Context, p thrift.TProtocol, t thrift.TType) (any, error) 
 		return l, err
 	case thrift.MAP:
 		key, value, n, err := p.ReadMapBegin(ctx)
-		m := pairs{key, value, make([][2]any, n)}
+		m := thriftMap{key, value, make([][2]any, n)}
 		for i := 0; i < n && err == nil; i++ {
-			if m.items[i][0], err = read(ctx, p, key); err == nil {
+			m.items[i][0], err = read(ctx, p, key)
+			if err == nil {
 				m.items[i][1], err = read(ctx, p, value)
 			}
 		}
@@ -183,7 +186,7 @@ func write(ctx context.Context, p thrift.TProtocol, value any) {
 		for _, item := range v.items {
 			write(ctx, p, item)
 		}
-	case pairs:
+	case thriftMap:
 		_ = p.WriteMapBegin(ctx, v.key, v.value, len(v.items))
 		for _, item := range v.items {
 			write(ctx, p, item[0])
@@ -212,7 +215,7 @@ func typeOf(value any) thrift.TType {
 		return thrift.STRUCT
 	case list:
 		return thrift.LIST
-	case pairs:
+	case thriftMap:
 		return thrift.MAP
 	}
 	panic(fmt.Sprintf("%T is not a Thrift value", value))

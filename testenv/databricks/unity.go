@@ -48,9 +48,11 @@ func (w *Workspace) serveUnity(out http.ResponseWriter, r *http.Request) {
 		case kind == "catalogs":
 			items = appendName(items, t.Catalog)
 		case kind == "schemas" && inCatalog:
-			items, visible = appendName(items, t.Schema), true
+			visible = true
+			items = appendName(items, t.Schema)
 		case kind == "tables" && inCatalog && t.Schema == schema:
-			if visible = true; t.Name != "" {
+			visible = true
+			if t.Name != "" {
 				items = append(items, t)
 			}
 		}
@@ -68,7 +70,8 @@ func (w *Workspace) serveUnity(out http.ResponseWriter, r *http.Request) {
 	page := map[string]any{kind: items[min(from, to):to]}
 	for i := from; i < to && q.Get("omit_columns") == "true"; i++ {
 		bare := *items[i].(*Table)
-		bare.Columns, items[i] = nil, &bare
+		bare.Columns = nil
+		items[i] = &bare
 	}
 	if to < len(items) {
 		page["next_page_token"] = strconv.Itoa(to)

@@ -40,17 +40,17 @@ type Workspace struct {
 	engine Engine
 	server *httptest.Server
 
-	mu         sync.Mutex
-	token      string
-	client     [2]string            // OAuth id and secret
-	issued     map[string]time.Time // OAuth tokens and their ends
-	overrides  map[string]http.HandlerFunc
-	requests   []string
-	statements []string
-	sessions   map[string]bool
-	operations map[string]*operation
-	spoil      func(statement string) Fault
-	compute    compute
+	mu          sync.Mutex
+	token       string
+	client      [2]string            // OAuth id and secret
+	issued      map[string]time.Time // OAuth tokens and their ends
+	overrides   map[string]http.HandlerFunc
+	requests    []string
+	statements  []string
+	sessions    map[string]bool
+	operations  map[string]*operation
+	chooseFault func(statement string) Fault
+	compute     compute
 }
 
 // NewWorkspace starts a workspace whose warehouse is stopped, if it can stop.
@@ -70,7 +70,7 @@ func NewWorkspace(t testing.TB, engine Engine, config Config) *Workspace {
 		"GET /api/2.0/sql/warehouses/" + WarehouseID: w.serveState,
 		"GET /api/2.1/unity-catalog/{kind}":          w.serveUnity,
 	} {
-		routes.HandleFunc(pattern, w.signedIn(handler))
+		routes.HandleFunc(pattern, w.requireToken(handler))
 	}
 	w.server = httptest.NewServer(http.HandlerFunc(func(out http.ResponseWriter, r *http.Request) {
 		w.mu.Lock()
@@ -165,9 +165,9 @@ func (w *Workspace) issueToken(out http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// signedIn quotes a token that it refuses, so that tests can see whether the
+// requireToken quotes a token that it refuses, so that tests can see whether the
 // client passes it on.
-func (w *Workspace) signedIn(next http.HandlerFunc) http.HandlerFunc {
+func (w *Workspace) requireToken(next http.HandlerFunc) http.HandlerFunc {
 	return func(out http.ResponseWriter, r *http.Request) {
 		token := strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer ")
 		w.mu.Lock()

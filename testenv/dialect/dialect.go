@@ -28,15 +28,15 @@ func Check(t testing.TB, dialect string, statements []string) {
 		t.Fatal("no statement was recorded")
 	}
 	statements = slices.Compact(slices.Sorted(slices.Values(statements)))
-	for i, fault := range faults(t, dialect, statements) {
-		if fault != "" {
-			t.Errorf("not %s SQL: %.1000s\n%.2000s", dialect, fault, statements[i])
+	for i, problem := range parseErrors(t, dialect, statements) {
+		if problem != "" {
+			t.Errorf("not %s SQL: %.1000s\n%.2000s", dialect, problem, statements[i])
 		}
 	}
 }
 
-// faults says why each statement does not parse, or "" if it does.
-func faults(t testing.TB, dialect string, statements []string) []string {
+// parseErrors says why each statement does not parse, or "" if it does.
+func parseErrors(t testing.TB, dialect string, statements []string) []string {
 	t.Helper()
 	in, err := json.Marshal(statements)
 	if err != nil {

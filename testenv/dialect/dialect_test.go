@@ -26,9 +26,9 @@ func TestTellsSQLFromWhatOnlyLooksLikeIt(t *testing.T) {
 	} {
 		t.Run(dialect, func(t *testing.T) {
 			all := slices.Concat(c.good, c.bad, badEverywhere)
-			for i, fault := range faults(t, dialect, all) {
-				if good := i < len(c.good); good != (fault == "") {
-					t.Errorf("%q: good is %t, but the fault is %q", all[i], good, fault)
+			for i, problem := range parseErrors(t, dialect, all) {
+				if good := i < len(c.good); good != (problem == "") {
+					t.Errorf("%q: good is %t, but the fault is %q", all[i], good, problem)
 				}
 			}
 		})

@@ -37,12 +37,7 @@ func Receiver(t testing.TB) (addr string, received func() [][]byte) {
 	addr = fmt.Sprint("127.0.0.1:", port)
 	cmd := exec.Command(filepath.Join(home, "receiver"), addr)
 	cmd.Stdout = out
-	p, err := testenv.Start(cmd)
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(p.Kill)
-	if err := p.AwaitPort(addr); err != nil {
+	if err := testenv.StartServer(cmd, addr, t.Cleanup); err != nil {
 		t.Fatal(err)
 	}
 	return addr, func() [][]byte {
@@ -139,7 +134,9 @@ func (s *StandIn) acknowledge(r *http.Request) (status int, body string) {
 	acks := map[string]bool{}
 	for _, id := range question.Acks {
 		s.asked[id]++
-		if acks[strconv.Itoa(id)] = s.asked[id] == 2; s.asked[id] == 2 {
+		indexedNow := s.asked[id] == 2
+		acks[strconv.Itoa(id)] = indexedNow
+		if indexedNow {
 			s.indexed = append(s.indexed, s.pending[id]...)
 		}
 	}

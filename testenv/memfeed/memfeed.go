@@ -24,19 +24,19 @@ type Feed struct {
 	t    testing.TB
 	name string
 
-	mu       sync.Mutex
-	state    producer.State
-	events   []*schemas.Event
-	seq      map[string]int64
-	marks    map[string]string
-	left     int // writes before the crash; negative if none is planned
-	snapshot []byte
-	covered  int // the events in snapshot
+	mu         sync.Mutex
+	state      producer.State
+	events     []*schemas.Event
+	seq        map[string]int64
+	marks      map[string]string
+	writesLeft int // writes before the crash; negative if none is planned
+	snapshot   []byte
+	covered    int // the events in snapshot
 }
 
 // New returns an empty feed for one source, folding into state.
 func New(t testing.TB, sourceName string, state producer.State) *Feed {
-	return &Feed{t: t, name: sourceName, state: state, left: -1, seq: map[string]int64{}, marks: map[string]string{}}
+	return &Feed{t: t, name: sourceName, state: state, writesLeft: -1, seq: map[string]int64{}, marks: map[string]string{}}
 }
 
 // Events returns all that has been published.
@@ -50,7 +50,7 @@ func (f *Feed) Events() []*schemas.Event {
 func (f *Feed) CrashAfter(n int) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.left = n
+	f.writesLeft = n
 }
 
 // Checkpoint snapshots the state for later restarts, and returns the size.
@@ -82,7 +82,8 @@ func (f *Feed) Restart(state producer.State) {
 	for _, e := range rest {
 		state.Fold(e)
 	}
-	f.state, f.left = state, -1
+	f.state = state
+	f.writesLeft = -1
 }
 
 // Append implements producer.Output.
@@ -93,10 +94,10 @@ func (f *Feed) Append(ctx context.Context, e *schemas.Event) error {
 }
 
 func (f *Feed) write(ctx context.Context, e *schemas.Event) error {
-	if f.left == 0 {
+	if f.writesLeft == 0 {
 		return ErrCrash
 	}
-	f.left--
+	f.writesLeft--
 	if e == nil {
 		return nil
 	}
@@ -123,7 +124,7 @@ func (f *Feed) write(ctx context.Context, e *schemas.Event) error {
 func (f *Feed) Flush(context.Context) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.left == 0 {
+	if f.writesLeft == 0 {
 		return ErrCrash
 	}
 	return nil

@@ -70,11 +70,6 @@ func start() (addr string, err error) {
 	cmd = exec.Command(args[0], args[1:]...)
 	cmd.Dir = home
 	cmd.Env = []string{"PATH=/usr/bin:/bin", "OPENSEARCH_JAVA_HOME=" + filepath.Join(dir, "env", "lib", "jvm"), "OPENSEARCH_TMPDIR=" + filepath.Join(home, "tmp")}
-	p, err := testenv.Start(cmd)
-	if err != nil {
-		return "", err
-	}
-	testenv.AtExit(p.Kill)
 	addr = fmt.Sprint("127.0.0.1:", port)
-	return addr, p.AwaitPort(addr)
+	return addr, testenv.StartServer(cmd, addr, testenv.AtExit)
 }

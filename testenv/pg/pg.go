@@ -36,7 +36,8 @@ func URL(t testing.TB) string {
 	if admin == "" {
 		testenv.NeedReal(t, "PostgreSQL")
 		var err error
-		if admin, err = shared(); err != nil {
+		admin, err = shared()
+		if err != nil {
 			t.Fatal(err)
 		}
 	}

@@ -4,6 +4,6 @@ package pg
 
 import "os/exec"
 
-func handOver(string) error { return nil }
+func chownToServerUser(string) error { return nil }
 
 func dropRoot(*exec.Cmd) {}

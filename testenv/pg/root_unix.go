@@ -11,7 +11,7 @@ import (
 // PostgreSQL refuses to run as root, so root runs it as nobody.
 const nobody = 65534
 
-func handOver(dir string) error {
+func chownToServerUser(dir string) error {
 	if os.Geteuid() != 0 {
 		return nil
 	}

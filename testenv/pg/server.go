@@ -59,7 +59,8 @@ func Start(settings ...string) (*Server, error) {
 	}, settings...) {
 		s.args = append(s.args, "-c", setting)
 	}
-	if err = s.initdb(); err == nil {
+	err = s.initdb()
+	if err == nil {
 		err = s.Restart()
 	}
 	if err != nil {
@@ -70,7 +71,7 @@ func Start(settings ...string) (*Server, error) {
 }
 
 func (s *Server) initdb() error {
-	if err := handOver(s.dir); err != nil {
+	if err := chownToServerUser(s.dir); err != nil {
 		return err
 	}
 	cmd := s.command("initdb", "-D", s.dir, "-U", "postgres", "-A", "trust", "-E", "UTF8", "--locale=C.UTF-8", "--no-sync")
@@ -91,12 +92,14 @@ func (s *Server) command(program string, args ...string) *exec.Cmd {
 // waits until it takes connections.
 func (s *Server) Restart() (err error) {
 	s.Stop()
-	if s.process, err = testenv.Start(s.command("postgres", s.args...)); err != nil {
+	s.process, err = testenv.Start(s.command("postgres", s.args...))
+	if err != nil {
 		return err
 	}
 	limit := time.After(5 * time.Minute)
 	for {
-		if err = run(s.URL); err == nil {
+		err = run(s.URL)
+		if err == nil {
 			return nil
 		}
 		select {
@@ -110,17 +113,17 @@ func (s *Server) Restart() (err error) {
 }
 
 // Stop ends every session and shuts the server down, keeping its data.
-func (s *Server) Stop() { s.end(syscall.SIGINT) }
+func (s *Server) Stop() { s.shutDown(syscall.SIGINT) }
 
 // Close stops the server at once and deletes its data.
 func (s *Server) Close() {
-	s.end(syscall.SIGQUIT)
+	s.shutDown(syscall.SIGQUIT)
 	_ = os.RemoveAll(s.dir) // it is a temporary folder
 }
 
-func (s *Server) end(how os.Signal) {
+func (s *Server) shutDown(sig os.Signal) {
 	if s.process != nil {
-		s.process.Signal(how)
+		s.process.Signal(sig)
 		s.process.Wait()
 		s.process = nil
 	}

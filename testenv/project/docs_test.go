@@ -62,7 +62,8 @@ func TestEveryCommandInTheDocsHasItsVerbAndFlags(t *testing.T) {
 				help[verb] = cli.Run(t, 0, verb, "--help").Stdout
 			}
 			for _, f := range flag.FindAllStringSubmatch(m[2], -1) {
-				if checked++; !strings.Contains(help[verb], f[1]+" ") {
+				checked++
+				if !strings.Contains(help[verb], f[1]+" ") {
 					t.Errorf("%s: %s has no flag %s", filepath.Base(path), verb, f[1])
 				}
 			}

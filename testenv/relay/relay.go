@@ -17,9 +17,9 @@ type Relay struct {
 	// URL is the server's, with the relay's address.
 	URL string
 
-	down      atomic.Bool
-	cutIn     atomic.Int64 // bytes from the server until the next cut, if positive
-	cuts, nos atomic.Int64
+	down          atomic.Bool
+	untilCut      atomic.Int64 // bytes from the server until the next cut, if positive
+	cuts, dropped atomic.Int64
 }
 
 // New relays to the host and port of a URL.
@@ -50,10 +50,10 @@ func New(t testing.TB, serverURL string) *Relay {
 func (r *Relay) SetDown(down bool) { r.down.Store(down) }
 
 // Dropped counts the connections that were dropped while it was down.
-func (r *Relay) Dropped() int64 { return r.nos.Load() }
+func (r *Relay) Dropped() int64 { return r.dropped.Load() }
 
 // CutAfter drops the connection that carries the nth byte from now from the server.
-func (r *Relay) CutAfter(n int) { r.cutIn.Store(int64(n)) }
+func (r *Relay) CutAfter(n int) { r.untilCut.Store(int64(n)) }
 
 // Cuts counts the answers that were cut short.
 func (r *Relay) Cuts() int64 { return r.cuts.Load() }
@@ -68,23 +68,23 @@ func (r *Relay) serve(ctx context.Context, client net.Conn, addr string) {
 	defer context.AfterFunc(ctx, hangUp)()
 	var wg sync.WaitGroup
 	wg.Go(func() { _, _ = io.Copy(server, client); hangUp() })
-	_, _ = io.Copy(answers{r, client}, server)
+	_, _ = io.Copy(responseWriter{r, client}, server)
 	hangUp()
 	wg.Wait()
 }
 
-// answers is the way from the server to the client.
-type answers struct {
+// responseWriter passes the server's bytes to the client, and injects the faults.
+type responseWriter struct {
 	*Relay
 	client io.Writer
 }
 
-func (a answers) Write(b []byte) (int, error) {
+func (a responseWriter) Write(b []byte) (int, error) {
 	if a.down.Load() {
-		a.nos.Add(1)
+		a.dropped.Add(1)
 		return 0, io.ErrClosedPipe
 	}
-	if left := a.cutIn.Add(-int64(len(b))); left <= 0 && left > -int64(len(b)) {
+	if left := a.untilCut.Add(-int64(len(b))); left <= 0 && left > -int64(len(b)) {
 		a.cuts.Add(1)
 		n, _ := a.client.Write(b[:int64(len(b))+left-1])
 		return n, io.ErrClosedPipe

@@ -57,12 +57,8 @@ func Start(t testing.TB, certFile, keyFile string) *Server {
 	if err := os.WriteFile(path, fmt.Appendf(nil, config, dir, files, driver, s.log, port, filepath.Join(dir, "own")), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	p, err := testenv.Start(exec.Command(filepath.Join(home, "rsyslogd"), "-n", "-iNONE", "-f", path))
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(p.Kill)
-	if err := p.AwaitPort(s.Addr); err != nil {
+	cmd := exec.Command(filepath.Join(home, "rsyslogd"), "-n", "-iNONE", "-f", path)
+	if err := testenv.StartServer(cmd, s.Addr, t.Cleanup); err != nil {
 		t.Fatal(err)
 	}
 	return s

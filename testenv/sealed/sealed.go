@@ -37,7 +37,8 @@ func New(t testing.TB) *Feed {
 // Reader opens the feed. It sets cfg's Feed, and its Brokers if there are none.
 func (f *Feed) Reader(cfg consumer.Config) *consumer.Reader {
 	f.t.Helper()
-	if cfg.Feed = f.Name; cfg.Brokers == nil {
+	cfg.Feed = f.Name
+	if cfg.Brokers == nil {
 		cfg.Brokers = broker.Addrs(f.t)
 	}
 	r, err := consumer.Open(cfg)
@@ -94,7 +95,10 @@ func (p *Partition) Records(events ...*schemas.Event) (records []kafka.Record) {
 		}
 		r := kafka.Record{Key: []byte(e.EventKey), Value: value}
 		if e.Heartbeat != nil {
-			kind := map[bool]string{false: seal.Sealed, true: seal.Opening}[e.Heartbeat.Opening]
+			kind := seal.Sealed
+			if e.Heartbeat.Opening {
+				kind = seal.Opening
+			}
 			r.Headers = []kafka.Header{{Key: seal.HeartbeatHeader, Value: []byte(kind)}}
 		}
 		records = append(records, r)
@@ -106,7 +110,8 @@ func (p *Partition) Records(events ...*schemas.Event) (records []kafka.Record) {
 func (p *Partition) Seal(records ...kafka.Record) []kafka.Record {
 	s := seal.New(p.Topic, p.Index, p.Head, records, p.feed.Key)
 	last := &records[len(records)-1]
-	p.Head, last.Headers = s.Head(), append(last.Headers, kafka.Header{Key: seal.Header, Value: []byte(s.String())})
+	last.Headers = append(last.Headers, kafka.Header{Key: seal.Header, Value: []byte(s.String())})
+	p.Head = s.Head()
 	return records
 }
 
@@ -139,7 +144,7 @@ func (p *Partition) Write(sizes ...int) (events []*schemas.Event) {
 	return events
 }
 
-// Heartbeat returns one, which if it is opening belongs under no seal.
+// Heartbeat returns a heartbeat event. An opening one is written without a seal.
 func (p *Partition) Heartbeat(opening bool) *schemas.Event {
 	return &schemas.Event{
 		EventID: broker.Feed(), Kind: schemas.KindHeartbeat, Feed: p.feed.Name, EventKey: p.feed.Name, PublishedAt: p.feed.Now,

@@ -13,12 +13,12 @@ import (
 
 // catalog is an account's objects. Rows are in engine.
 type catalog struct {
-	now       func() time.Time
-	engine    *sql.DB
-	databases map[string]map[string]schema
-	runs      []TaskRun
-	made      int
-	latest    time.Time
+	now           func() time.Time
+	engine        *sql.DB
+	databases     map[string]map[string]schema
+	runs          []TaskRun
+	tablesCreated int
+	latest        time.Time
 }
 
 type schema map[string]*table
@@ -32,14 +32,14 @@ type table struct {
 	hidden, noSelect bool
 	inEngine         bool // it is made there when first used, as most never are
 	rows, updates    int64
-	unseen           int64
+	extraShownRows   int64
 }
 
 type column struct {
 	name, typ                string
 	length, precision, scale int
 	notNull                  bool
-	fallback, comment        string
+	defaultValue, comment    string
 }
 
 var shownTypes = map[string]string{"NUMBER": "FIXED", "FLOAT": "REAL"}
@@ -65,9 +65,10 @@ func (c *catalog) table(path string) *table {
 	return s[name]
 }
 
-// tick is the time to the millisecond, and later than the last.
-func (c *catalog) tick() time.Time {
-	if c.latest = c.latest.Add(time.Millisecond); c.latest.Before(c.now()) {
+// nextTime is the time to the millisecond, and later than the last.
+func (c *catalog) nextTime() time.Time {
+	c.latest = c.latest.Add(time.Millisecond)
+	if c.latest.Before(c.now()) {
 		c.latest = c.now().Truncate(time.Millisecond)
 	}
 	return c.latest
@@ -105,7 +106,7 @@ func (c *catalog) change(user, statement string) error {
 	}
 	if m := createTable.FindStringSubmatch(statement); m != nil {
 		t := new(table)
-		for _, definition := range items(m[3]) {
+		for _, definition := range splitList(m[3]) {
 			col, err := parseColumn(definition)
 			if err != nil {
 				return err
@@ -131,7 +132,7 @@ func (c *catalog) change(user, statement string) error {
 	case "REVOKE": // as if the role had REFERENCES too
 		t.hidden, t.noSelect = verb[1] == "ALL", true
 	default:
-		t.altered, t.alteredBy = c.tick(), user
+		t.altered, t.alteredBy = c.nextTime(), user
 		if to := renameTable.FindStringSubmatch(m[3]); to != nil {
 			delete(s, name)
 			s, name = c.find(to[1])
@@ -148,9 +149,11 @@ func (c *catalog) create(user, path string, replace bool, t *table) error {
 	if s == nil || s[name] != nil && !replace {
 		return fmt.Errorf("%s exists already, or its schema does not", path)
 	}
-	c.made++
-	t.id, t.created = c.made, c.tick()
-	t.altered, t.alteredBy, s[name] = t.created, user, t
+	c.tablesCreated++
+	t.id = c.tablesCreated
+	t.created = c.nextTime()
+	t.altered, t.alteredBy = t.created, user
+	s[name] = t
 	return nil
 }
 
@@ -170,7 +173,8 @@ func (c *catalog) alter(t *table, action string) (err error) {
 	if (i < 0) != (verb == "ADD") {
 		return fmt.Errorf("cannot %s the column %s", verb, name)
 	}
-	argument := func(prefix string) (ok bool) {
+	// cutPrefix moves rest past a prefix, if it has it.
+	cutPrefix := func(prefix string) (ok bool) {
 		rest, ok = strings.CutPrefix(rest, prefix)
 		return ok
 	}
@@ -182,17 +186,17 @@ func (c *catalog) alter(t *table, action string) (err error) {
 	case verb == "DROP":
 		t.columns = slices.Delete(t.columns, i, i+1)
 		return c.alterInEngine(t, "DROP COLUMN "+backquote(name))
-	case verb == "RENAME" && argument("TO "):
+	case verb == "RENAME" && cutPrefix("TO "):
 		t.columns[i].name = names(rest)[0]
 		return c.alterInEngine(t, "RENAME COLUMN "+backquote(name)+" TO "+backquote(t.columns[i].name))
-	case argument("SET DATA TYPE "):
+	case cutPrefix("SET DATA TYPE "):
 		was := t.columns[i]
 		t.columns[i], err = parseColumn(m[2] + " " + rest)
-		t.columns[i].notNull, t.columns[i].fallback, t.columns[i].comment = was.notNull, was.fallback, was.comment
+		t.columns[i].notNull, t.columns[i].defaultValue, t.columns[i].comment = was.notNull, was.defaultValue, was.comment
 	case rest == "SET NOT NULL" || rest == "DROP NOT NULL":
 		t.columns[i].notNull = rest == "SET NOT NULL"
-	case argument("SET DEFAULT ") || argument("DROP DEFAULT"):
-		t.columns[i].fallback = rest
+	case cutPrefix("SET DEFAULT ") || cutPrefix("DROP DEFAULT"):
+		t.columns[i].defaultValue = rest
 	case setComment.MatchString(rest):
 		t.columns[i].comment = unquote(setComment.FindStringSubmatch(rest)[1])
 	default:
@@ -215,7 +219,7 @@ func parseColumn(definition string) (column, error) {
 		return column{}, fmt.Errorf("the stand-in cannot read the column %s", definition)
 	}
 	typ := strings.ToUpper(m[2])
-	c := column{name: names(m[1])[0], typ: cmp.Or(synonyms[typ], typ), notNull: m[5]+m[7] != "", fallback: m[6], comment: unquote(m[8])}
+	c := column{name: names(m[1])[0], typ: cmp.Or(synonyms[typ], typ), notNull: m[5]+m[7] != "", defaultValue: m[6], comment: unquote(m[8])}
 	size, _ := strconv.Atoi(m[3]) // zero if left out
 	switch c.typ {
 	case "TEXT", "BINARY":

@@ -26,7 +26,7 @@ var functions = map[string]func(first driver.Value) (driver.Value, error){
 	"TO_BINARY":  func(v driver.Value) (driver.Value, error) { return hex.DecodeString(fmt.Sprint(v)) },
 	"TO_TIMESTAMP_LTZ": func(v driver.Value) (driver.Value, error) {
 		ms, _ := v.(int64)
-		return stored(time.UnixMilli(ms)), nil
+		return formatStored(time.UnixMilli(ms)), nil
 	},
 	"TRY_TO_NUMBER": func(v driver.Value) (driver.Value, error) {
 		text := fmt.Sprint(v)
@@ -75,9 +75,10 @@ func (c column) inEngine() string {
 	return backquote(c.name) + " " + cmp.Or(affinity[c.typ], "TEXT")
 }
 
-// use returns the table's name in the engine.
-func (c *catalog) use(t *table) (name string, err error) {
-	if name = fmt.Sprintf("t%d", t.id); !t.inEngine {
+// engineTable returns the table's name in the engine, and creates it there if need be.
+func (c *catalog) engineTable(t *table) (name string, err error) {
+	name = fmt.Sprintf("t%d", t.id)
+	if !t.inEngine {
 		columns := make([]string, len(t.columns))
 		for i, col := range t.columns {
 			columns[i] = col.inEngine()
@@ -106,7 +107,7 @@ func (c *catalog) translate(sql string, asReader bool) (_ string, columns []colu
 	var b strings.Builder
 	for {
 		before, rest, found := strings.Cut(sql, "JOIN (VALUES ")
-		rows := end(rest, ')')
+		rows := indexOutsideQuotes(rest, ')')
 		m := valuesSuffix.FindStringSubmatch(rest[rows:])
 		if !found || m == nil {
 			break
@@ -138,8 +139,9 @@ func (c *catalog) translate(sql string, asReader bool) (_ string, columns []colu
 			err = notFound("Object", name)
 			return token
 		}
-		name, useErr := c.use(t)
-		columns, err = append(columns, t.columns...), cmp.Or(err, useErr)
+		name, useErr := c.engineTable(t)
+		columns = append(columns, t.columns...)
+		err = cmp.Or(err, useErr)
 		return name
 	})
 	return sql, columns, err

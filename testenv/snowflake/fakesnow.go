@@ -33,14 +33,9 @@ var sharedFakesnow = sync.OnceValues(func() (addr string, err error) {
 	if err != nil {
 		return "", err
 	}
-	p, err := testenv.Start(exec.Command(filepath.Join(dir, "bin", "uvicorn"), "fakesnow.server:app",
-		"--host", "127.0.0.1", "--port", strconv.Itoa(port), "--no-access-log"))
-	if err != nil {
-		return "", err
-	}
-	testenv.AtExit(p.Kill)
+	cmd := exec.Command(filepath.Join(dir, "bin", "uvicorn"), "fakesnow.server:app", "--host", "127.0.0.1", "--port", strconv.Itoa(port), "--no-access-log")
 	addr = "127.0.0.1:" + strconv.Itoa(port)
-	return addr, p.AwaitPort(addr)
+	return addr, testenv.StartServer(cmd, addr, testenv.AtExit)
 })
 
 // StartFakesnow skips t unless testenv.Real.

@@ -29,8 +29,10 @@ var (
 func names(path string) []string {
 	parts := words.FindAllString(path, -1)
 	for i, p := range parts {
-		if parts[i] = strings.ToUpper(p); p[0] == '"' {
+		if p[0] == '"' {
 			parts[i] = strings.ReplaceAll(p[1:len(p)-1], `""`, `"`)
+		} else {
+			parts[i] = strings.ToUpper(p)
 		}
 	}
 	return parts
@@ -43,9 +45,9 @@ func unquote(literal string) string {
 	return unescaper.Replace(literal[1 : len(literal)-1])
 }
 
-// end returns the index of the first stop byte that is outside quotes and
+// indexOutsideQuotes returns the index of the first stop byte that is outside quotes and
 // brackets, or len(s).
-func end(s string, stop byte) int {
+func indexOutsideQuotes(s string, stop byte) int {
 	var depth int
 	var quote byte
 	for i := 0; i < len(s); i++ {
@@ -69,11 +71,12 @@ func end(s string, stop byte) int {
 	return len(s)
 }
 
-// items splits a list at its commas.
-func items(list string) (all []string) {
+// splitList splits a list at its commas.
+func splitList(list string) (all []string) {
 	for list != "" {
-		i := end(list, ',')
-		all, list = append(all, strings.TrimSpace(list[:i])), list[min(i+1, len(list)):]
+		i := indexOutsideQuotes(list, ',')
+		all = append(all, strings.TrimSpace(list[:i]))
+		list = list[min(i+1, len(list)):]
 	}
 	return all
 }

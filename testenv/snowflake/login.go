@@ -51,7 +51,7 @@ func (s *Server) login(w http.ResponseWriter, r *http.Request) {
 	s.sessions[token] = &session{warehouse: r.URL.Query().Get("warehouse")}
 	reply(w, map[string]any{
 		"token": token, "masterToken": newID(), "sessionId": len(s.sessions),
-		// Whatever the client asked for, so that a test can see it hold its ground.
+		// Whatever the client asked for, so that a test can see that it still sends no telemetry.
 		"parameters": []map[string]any{{"name": "CLIENT_TELEMETRY_ENABLED", "value": true}},
 	}, nil)
 }

@@ -30,7 +30,7 @@ type Fault struct {
 }
 
 // Break has fault decide the fate of each later statement. It may call the
-// Server, and is called side by side. Nil mends it.
+// Server, and is called concurrently. Nil ends the faults.
 func (s *Server) Break(fault func(sql string) Fault) { s.locked(func() { s.fault = fault }) }
 
 // Signature is in the address of every chunk, where Snowflake has a secret.
@@ -79,11 +79,13 @@ func (s *Server) encode(res *result, f Fault) map[string]any {
 	var chunks []map[string]any
 	for part := range slices.Chunk(rest, rowsPerChunk) {
 		body, _ := json.Marshal(part) // texts cannot fail
-		if body = body[1 : len(body)-1]; f.Cut {
+		body = body[1 : len(body)-1]
+		if f.Cut {
 			body = []byte("  ")
 		}
 		if f.Hollow {
-			data["queryResultFormat"], data["rowset"], body = "arrow", nil, hollowChunk()
+			data["queryResultFormat"], data["rowset"] = "arrow", nil
+			body = emptyArrowChunk()
 		}
 		id := newID()
 		s.chunks[id] = chunk{body, f.Stall, f.HangUp}
@@ -93,7 +95,7 @@ func (s *Server) encode(res *result, f Fault) map[string]any {
 	return data
 }
 
-func hollowChunk() []byte {
+func emptyArrowChunk() []byte {
 	var b bytes.Buffer
 	_ = ipc.NewWriter(&b, ipc.WithSchema(arrow.NewSchema(nil, nil))).Close() // a buffer cannot fail
 	return b.Bytes()
@@ -102,7 +104,8 @@ func hollowChunk() []byte {
 func (s *Server) chunk(w http.ResponseWriter, r *http.Request) {
 	var c chunk
 	s.locked(func() {
-		if c = s.chunks[r.PathValue("id")]; !c.stall && !c.hangUp {
+		c = s.chunks[r.PathValue("id")]
+		if !c.stall && !c.hangUp {
 			delete(s.chunks, r.PathValue("id"))
 		}
 	})
@@ -149,8 +152,8 @@ func wireText(v any, c column) string {
 	return fmt.Sprintf("%d.%09d%s", t.Unix(), t.Nanosecond(), zone)
 }
 
-// stored is how the stand-in itself writes a time. Such texts sort as the times do.
-func stored(t time.Time) any {
+// formatStored is how the stand-in itself writes a time. Such texts sort as the times do.
+func formatStored(t time.Time) any {
 	if t.IsZero() {
 		return nil
 	}

@@ -130,7 +130,8 @@ func (s *Server) Exec(sql string) {
 func (s *Server) ExecAs(user, sql string) {
 	s.t.Helper()
 	var err error
-	if s.locked(func() { err = s.catalog.change(user, strings.TrimSpace(sql)) }); err != nil {
+	s.locked(func() { err = s.catalog.change(user, strings.TrimSpace(sql)) })
+	if err != nil {
 		s.t.Fatalf("%v\n%.500s", err, sql)
 	}
 }

@@ -29,13 +29,13 @@ var (
 // Unseen has SHOW TABLES count more rows in a table than a query finds, as just
 // after a commit in another session.
 func (s *Server) Unseen(path string, rows int64) {
-	s.locked(func() { s.catalog.table(path).unseen = rows })
+	s.locked(func() { s.catalog.table(path).extraShownRows = rows })
 }
 
 func (c *catalog) read(sql string) (*result, *Error) {
 	if strings.Contains(sql, ".INFORMATION_SCHEMA.") {
 		if m := information.FindStringSubmatch(sql); m != nil {
-			return c.information(items(m[1]), m[2], m[3], m[4], m[5])
+			return c.information(splitList(m[1]), m[2], m[3], m[4], m[5])
 		}
 	}
 	if !isShow(sql) {
@@ -53,7 +53,7 @@ func (c *catalog) read(sql string) (*result, *Error) {
 		tables := slices.DeleteFunc(s.visible(), func(name string) bool { return s[name].view })
 		return page(tables, m[3], m[4], header("created_on TIMESTAMP_LTZ", "name", "rows NUMBER", "bytes NUMBER"), func(name string) []any {
 			t := s[name]
-			return []any{stored(t.created), name, t.rows + t.unseen, 512*(t.rows+t.unseen) + t.updates}
+			return []any{formatStored(t.created), name, t.rows + t.extraShownRows, 512*(t.rows+t.extraShownRows) + t.updates}
 		})
 	}
 	if m := showColumns.FindStringSubmatch(sql); m != nil && c.schema(m[1], m[2]) != nil {
@@ -112,18 +112,18 @@ func (s schema) showColumns(tables []string) *result {
 			if len(res.rows) == showLimit {
 				return res
 			}
-			var figures string
+			var sizes string
 			switch {
 			case c.length > 0:
-				figures = `,"length":` + strconv.Itoa(c.length)
+				sizes = `,"length":` + strconv.Itoa(c.length)
 			case c.typ == "NUMBER":
-				figures = `,"precision":` + strconv.Itoa(c.precision) + `,"scale":` + strconv.Itoa(c.scale)
+				sizes = `,"precision":` + strconv.Itoa(c.precision) + `,"scale":` + strconv.Itoa(c.scale)
 			case strings.HasPrefix(c.typ, "TIME"):
-				figures = `,"precision":0,"scale":9`
+				sizes = `,"precision":0,"scale":9`
 			}
-			typ := `{"type":"` + c.shownType() + `"` + figures + "}"
+			typ := `{"type":"` + c.shownType() + `"` + sizes + "}"
 			nullable := map[bool]string{false: "true", true: "NOT_NULL"}[c.notNull]
-			res.rows = append(res.rows, []any{name, c.name, typ, nullable, c.fallback, c.comment})
+			res.rows = append(res.rows, []any{name, c.name, typ, nullable, c.defaultValue, c.comment})
 		}
 	}
 	return res
@@ -154,7 +154,8 @@ func (c *catalog) information(selected []string, database, view, schemaName, tab
 			row := make([]any, len(selected))
 			for i, name := range selected {
 				var known bool
-				if row[i], known = fact(name, unquote(literal), t, col); !known {
+				row[i], known = informationValue(name, unquote(literal), t, col)
+				if !known {
 					return nil, &Error{904, "42000", fmt.Sprintf("SQL compilation error: invalid identifier '%s'", name)}
 				}
 			}
@@ -167,7 +168,7 @@ func (c *catalog) information(selected []string, database, view, schemaName, tab
 	return res, nil
 }
 
-func fact(name, tableName string, t *table, c column) (value any, known bool) {
+func informationValue(name, tableName string, t *table, c column) (value any, known bool) {
 	where := func(applies bool, v any) (any, bool) {
 		if !applies {
 			v = nil
@@ -178,7 +179,7 @@ func fact(name, tableName string, t *table, c column) (value any, known bool) {
 	case "table_name":
 		return tableName, true
 	case "last_ddl":
-		return stored(t.altered), true
+		return formatStored(t.altered), true
 	case "last_ddl_by":
 		return where(t.alteredBy != "", t.alteredBy)
 	case "column_name":
@@ -194,7 +195,7 @@ func fact(name, tableName string, t *table, c column) (value any, known bool) {
 	case "numeric_scale":
 		return where(c.typ == "NUMBER", c.scale)
 	case "column_default":
-		return where(c.fallback != "", c.fallback)
+		return where(c.defaultValue != "", c.defaultValue)
 	case "comment":
 		return where(c.comment != "", c.comment)
 	}

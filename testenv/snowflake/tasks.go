@@ -57,7 +57,7 @@ func (c *catalog) loadTaskHistory(statement string) (string, error) {
 	}
 	defer insert.Close()
 	for _, r := range runs {
-		if _, err := insert.Exec(Database, Schema, r.Name, r.Group, r.Attempt, r.State, r.Error, stored(r.Scheduled), stored(r.Started), stored(r.Completed)); err != nil {
+		if _, err := insert.Exec(Database, Schema, r.Name, r.Group, r.Attempt, r.State, r.Error, formatStored(r.Scheduled), formatStored(r.Started), formatStored(r.Completed)); err != nil {
 			return "", err
 		}
 	}

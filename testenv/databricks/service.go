@@ -15,7 +15,7 @@ type Engine interface {
 	call(ctx context.Context, method string, request fields) (fields, error)
 }
 
-// Fault spoils one statement. The zero Fault does nothing.
+// Fault is how one statement goes wrong. The zero Fault does nothing.
 type Fault struct {
 	// Fail is the message of an error that replaces the result.
 	Fail, SQLState string
@@ -37,7 +37,7 @@ type operation struct {
 func (w *Workspace) Spoil(choose func(statement string) Fault) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.spoil = choose
+	w.chooseFault = choose
 }
 
 // ExpireSessions ends every session, as idleness or a restart would.
@@ -74,7 +74,7 @@ func (w *Workspace) serveThrift(out http.ResponseWriter, r *http.Request) {
 	_, _ = out.Write(message{m.method, thrift.REPLY, m.seq, fields{0: response}}.encode(ctx)) // the client has gone
 }
 
-// answer mends the differences between Hive's protocol and Databricks'.
+// answer bridges the differences between Hive's protocol and Databricks'.
 func (w *Workspace) answer(ctx context.Context, method string, request fields) (fields, error) {
 	w.mu.Lock()
 	op := w.operations[request.at(fHandle).guid()]
@@ -115,7 +115,7 @@ func (w *Workspace) openSession(ctx context.Context, request fields) (fields, er
 func (w *Workspace) execute(ctx context.Context, request fields) (fields, error) {
 	statement, _ := request[fStatement].(string)
 	w.mu.Lock()
-	alive, spoil := w.sessions[request.at(fHandle).guid()], w.spoil
+	alive, chooseFault := w.sessions[request.at(fHandle).guid()], w.chooseFault
 	if alive {
 		w.statements = append(w.statements, statement)
 	}
@@ -127,8 +127,8 @@ func (w *Workspace) execute(ctx context.Context, request fields) (fields, error)
 		return nil, errors.New("the client asked for Cloud Fetch, which needs another host")
 	}
 	op := new(operation)
-	if spoil != nil {
-		op.fault = spoil(statement)
+	if chooseFault != nil {
+		op.fault = chooseFault(statement)
 	}
 	response, err := w.engine.call(ctx, "ExecuteStatement", request)
 	if err != nil || response.failed() {
@@ -152,7 +152,8 @@ func (w *Workspace) status(ctx context.Context, op *operation, request fields) (
 		status[fState], status[fMessage], status[fSQLState] = stateError, op.fault.Fail, op.fault.SQLState
 	default:
 		var err error
-		if status, err = w.engine.call(ctx, "GetOperationStatus", request); err != nil { // a long poll
+		status, err = w.engine.call(ctx, "GetOperationStatus", request)
+		if err != nil { // a long poll
 			return nil, err
 		}
 	}
@@ -212,7 +213,7 @@ func countRows(rowSet fields) int {
 func keepRows(rowSet fields, ranges ...[2]int) {
 	for _, column := range columnsOf(rowSet) {
 		values, nulls := column[fValues].(list), column[fNulls].(string)
-		kept := vector{values: list{of: values.of}}
+		kept := columnBuilder{values: list{of: values.of}}
 		for _, r := range ranges {
 			for i := r[0]; i < r[1]; i++ {
 				kept.add(values.items[i], i/8 < len(nulls) && nulls[i/8]&(1<<(i%8)) != 0)
@@ -222,13 +223,13 @@ func keepRows(rowSet fields, ranges ...[2]int) {
 	}
 }
 
-// vector builds one column of a page.
-type vector struct {
+// columnBuilder builds one column of a page.
+type columnBuilder struct {
 	values list
 	nulls  []byte
 }
 
-func (v *vector) add(value any, null bool) {
+func (v *columnBuilder) add(value any, null bool) {
 	i := len(v.values.items)
 	if i%8 == 0 {
 		v.nulls = append(v.nulls, 0)
