@@ -20,6 +20,7 @@ import (
 	"github.com/auditfeed/auditfeed/testenv/cli"
 	"github.com/auditfeed/auditfeed/testenv/editors"
 	"github.com/auditfeed/auditfeed/testenv/pg"
+	"github.com/auditfeed/auditfeed/testenv/sealed"
 	"github.com/auditfeed/auditfeed/testenv/sourcetest"
 )
 
@@ -66,7 +67,7 @@ func TestAFeedOfTheReleaseGoesOnWithNothingLostOrRepeated(t *testing.T) {
 			for _, reader := range []string{current, old} {
 				d.run(reader, "verify", "--archive", d.path("archive"), "--receipt", d.path("receipt"), "--against-source")
 				replayed := cli.Events(t, d.run(reader, "replay", "--archive", d.path("archive")))
-				must(t, sameIDs("the replay of "+reader, ids(replayed), ids(events)))
+				must(t, sameIDs("the replay of "+reader, sealed.IDs(replayed), sealed.IDs(events)))
 				must(t, errors.Join(check.Exactly(replayed, d.warehouse.Edits()), checkOldValues(replayed, d.warehouse.ByTable())))
 			}
 		})
@@ -148,6 +149,8 @@ func (d *deployment) round(binary string) {
 	for _, sink := range []string{"file:" + d.path("forwarded.jsonl"), "sqlite:" + d.path("sink.db"), d.postgresSink} {
 		d.run(binary, "forward", "--once", "--to", sink)
 	}
+	// A format or a filter goes into the name of the forwarder's group.
+	d.run(binary, "forward", "--once", "--format", "json", "--kind", "edit,ddl,job,alert", "--to", "file:"+d.path("filtered.jsonl"))
 	d.run(binary, "forward", "--once", "--format", "archive", "--to", "file:"+d.path("archive"))
 	d.run(binary, "replay", "--to", "file:"+d.path("replayed.jsonl"), "--resume", d.path("resume"))
 }
@@ -185,10 +188,10 @@ func (d *deployment) checkTopics() (all []*schemas.Event) {
 // checkSinks checks that each sink has each event once.
 func (d *deployment) checkSinks(events []*schemas.Event) {
 	d.t.Helper()
-	for _, name := range []string{"forwarded.jsonl", "replayed.jsonl"} {
+	for _, name := range []string{"forwarded.jsonl", "filtered.jsonl", "replayed.jsonl"} {
 		text, err := os.ReadFile(d.path(name))
 		must(d.t, err)
-		must(d.t, sameIDs(name, ids(cli.Events(d.t, string(text))), ids(events)))
+		must(d.t, sameIDs(name, sealed.IDs(cli.Events(d.t, string(text))), sealed.IDs(events)))
 	}
 	for driver, address := range map[string]string{"sqlite": d.path("sink.db"), "pgx": d.postgresSink} {
 		db, err := sql.Open(driver, address)
@@ -196,7 +199,7 @@ func (d *deployment) checkSinks(events []*schemas.Event) {
 		var stored string
 		err = db.QueryRow("SELECT string_agg(event_id, ' ') FROM auditfeed_events").Scan(&stored)
 		must(d.t, errors.Join(err, db.Close()))
-		must(d.t, sameIDs("the "+driver+" table", strings.Fields(stored), ids(events)))
+		must(d.t, sameIDs("the "+driver+" table", strings.Fields(stored), sealed.IDs(events)))
 	}
 }
 
@@ -220,7 +223,7 @@ func checkAlerts(events, secondAndThirdRound []*schemas.Event) error {
 	}
 	return errors.Join(
 		sameIDs(`the evidence of the rule "each"`, evidence["each"], edits),
-		sameIDs(`the evidence of the rule "window"`, evidence["window"], ids(secondAndThirdRound)),
+		sameIDs(`the evidence of the rule "window"`, evidence["window"], sealed.IDs(secondAndThirdRound)),
 	)
 }
 
@@ -247,13 +250,6 @@ func checkOldValues(events []*schemas.Event, written map[string][]sigma.Edit) er
 		return errors.New("no edit has an old value")
 	}
 	return nil
-}
-
-func ids(events []*schemas.Event) (ids []string) {
-	for _, e := range events {
-		ids = append(ids, e.EventID)
-	}
-	return ids
 }
 
 func sameIDs(what string, got, want []string) error {
