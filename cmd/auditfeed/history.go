@@ -141,18 +141,10 @@ func (q *historyQuery) format() (history.Format, error) {
 
 // readTimes fills in the filter's period. If a table's contents are asked for, it
 // returns how to get them.
-func (q *historyQuery) readTimes(now time.Time) (snapshot func(*history.Table) (*history.Snapshot, error), _ error) {
-	var errs []error
-	parse := func(flag, text string) (t time.Time) {
-		if text != "" {
-			var err error
-			t, err = deliver.ParseTime(flag, text, now)
-			errs = append(errs, err)
-		}
-		return t
-	}
-	q.filter.From, q.filter.Until = parse("from", q.from), parse("until", q.until)
+func (q *historyQuery) readTimes(now time.Time) (snapshot func(*history.Table) (*history.Snapshot, error), err error) {
+	q.filter.From, q.filter.Until, err = deliver.ParsePeriod(q.from, q.until, now)
 	switch {
+	case err != nil:
 	case q.atEdit != "" || strings.HasPrefix(q.at, "#"):
 		text := cmp.Or(q.atEdit, q.at)
 		n, err := strconv.ParseInt(strings.TrimPrefix(text, "#"), 10, 64)
@@ -163,11 +155,11 @@ func (q *historyQuery) readTimes(now time.Time) (snapshot func(*history.Table) (
 	case q.at != "":
 		when := now
 		if q.at != "now" {
-			when = parse("at", q.at)
+			when, err = deliver.ParseTime("at", q.at, now)
 		}
 		snapshot = func(t *history.Table) (*history.Snapshot, error) { return t.AtTime(when, q.filter) }
 	}
-	return snapshot, cmp.Or(errs...)
+	return snapshot, err
 }
 
 // A progressReader shows a read's progress, and then each kind of problem once.

@@ -58,9 +58,9 @@ func reset(ctx context.Context, a *app, consent bool) error {
 	if !consent {
 		return refusal.Setting(errors.New("nothing was done"), "run it again with --yes")
 	}
-	election := connect.Election{Role: config.Publisher, Once: true, Generation: journal.NewGeneration()}
+	generation := journal.NewGeneration()
 	for _, stream := range broken {
-		e := election
+		e := connect.Election{Role: config.Publisher, Once: true, Generation: generation}
 		if stream == feed.Alerts {
 			e.Role = config.Alerter
 		}

@@ -38,9 +38,13 @@ and give it to a later verify to expose a cut tail or a rewritten topic.`,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			// A source that is merely in the file is not woken, as that costs money.
 			v.againstSource = v.againstSource || cmd.Flags().Changed("source")
-			v.scope, err = parseScope(dsID, from, until, time.Now())
+			v.scope.DSID = source.DSID(dsID)
+			v.scope.From, v.scope.Until, err = deliver.ParsePeriod(from, until, time.Now())
 			if err != nil {
 				return err
+			}
+			if until != "" && !v.scope.From.Before(v.scope.Until) {
+				return refusal.Setting(errors.New("the period is empty"), "give a --from that is before --until")
 			}
 			if !v.againstSource {
 				defaultGC(400) // little stays on the heap, and the whole feed passes through it
@@ -72,21 +76,6 @@ type verifier struct {
 	noCheckpoint, againstSource, asJSON bool
 	scope                               verify.Scope
 	receiptOut, reportFile              string
-}
-
-// parseScope reads the values of --ds-id, --from and --until.
-func parseScope(dsID, from, until string, now time.Time) (s verify.Scope, err error) {
-	s.DSID = source.DSID(dsID)
-	if from != "" {
-		s.From, err = deliver.ParseTime("from", from, now)
-	}
-	if err == nil && until != "" {
-		s.Until, err = deliver.ParseTime("until", until, now)
-		if err == nil && !s.From.Before(s.Until) {
-			err = refusal.Setting(errors.New("the period is empty"), "give a --from that is before --until")
-		}
-	}
-	return s, err
 }
 
 // run checks the feed, and prints and writes the results.

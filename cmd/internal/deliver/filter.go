@@ -77,31 +77,24 @@ func (s Selection) Filter(now time.Time) (f Filter, err error) {
 	if f.heartbeats {
 		f.identity += "heartbeats "
 	}
-	return f, f.setRange(s, now)
+	f.from, f.until, err = ParsePeriod(s.From, s.Until, now)
+	if err == nil && !f.until.IsZero() && f.until.Before(f.from) {
+		err = refusal.Setting(errors.New("--until is before --from"), "swap them")
+	}
+	f.identity += boundIdentity("from", s.From, f.from) + boundIdentity("until", s.Until, f.until)
+	return f, err
 }
 
-func (f *Filter) setRange(s Selection, now time.Time) error {
-	for _, bound := range []struct {
-		flag, text string
-		to         *time.Time
-	}{{"from", s.From, &f.from}, {"until", s.Until, &f.until}} {
-		if bound.text == "" {
-			continue
-		}
-		t, err := ParseTime(bound.flag, bound.text, now)
-		if err != nil {
-			return err
-		}
-		*bound.to = t
-		if !IsRelative(bound.text) {
-			bound.text = t.Format(time.RFC3339Nano)
-		}
-		f.identity += bound.flag + "=" + bound.text + " "
+// boundIdentity spells --from or --until for a Filter's identity. A duration stays as it
+// was typed, since the time that it names moves on.
+func boundIdentity(flag, text string, t time.Time) string {
+	if text == "" {
+		return ""
 	}
-	if !f.until.IsZero() && f.until.Before(f.from) {
-		return refusal.Setting(errors.New("--until is before --from"), "swap them")
+	if !IsRelative(text) {
+		text = t.Format(time.RFC3339Nano)
 	}
-	return nil
+	return flag + "=" + text + " "
 }
 
 func splitWords(text string) []string { return strings.Split(text, ",") }

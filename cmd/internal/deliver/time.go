@@ -28,6 +28,17 @@ func ParseTime(flag, text string, now time.Time) (time.Time, error) {
 		"write it as 2026-03-17T14:05:00Z, as 2026-03-17, or as how long ago, such as 90m, 24h or 7d")
 }
 
+// ParsePeriod reads the values of --from and --until. One that is empty gives the zero time.
+func ParsePeriod(fromText, untilText string, now time.Time) (from, until time.Time, err error) {
+	if fromText != "" {
+		from, err = ParseTime("from", fromText, now)
+	}
+	if err == nil && untilText != "" {
+		until, err = ParseTime("until", untilText, now)
+	}
+	return from, until, err
+}
+
 // IsRelative reports whether the time that text names depends on the clock.
 func IsRelative(text string) bool {
 	_, ok := parseAgo(text)
