@@ -2,11 +2,6 @@
 // seal, yields typed events in order per key, keeps records that the feed did not
 // write from its caller, and commits only what was handled.
 //
-//	r, err := consumer.Open(consumer.Config{Brokers: []string{"localhost:9092"}})
-//	...
-//	defer r.Close()
-//	err = r.Read(ctx, consumer.Options{Group: "auditfeed.mine", Follow: true}, handle)
-//
 // Delivery to a group is at least once: after a crash, the batches since the last
 // commit come again. An event's EventID is the same every time.
 package consumer

@@ -16,26 +16,27 @@ import (
 
 // A cursor reads one partition for one round.
 type cursor struct {
-	*read
+	*readCall
 	p     kafka.Partition
 	chain *seal.Chain
 	// Records are read from next, and delivered from from, which can be later.
 	next, from int64
 	end        int64 // when the round began
 
-	batch   Batch // what is gathered for the next delivery
-	size    int
-	unsound []Record // raw records that wait for a seal to follow them
+	batch    Batch // what is gathered for the next delivery
+	size     int
+	unsealed []Record // raw records that wait for a seal to follow them
 
-	// anchor is the last seal that was accepted, and anchored the offset after it.
-	anchor    seal.Head
-	anchored  int64
-	rechecked bool // the anchor has been looked for since the last fetch
-	// doubted are untrusted batches. If they turn out to be the feed's own, the
-	// caller is asked for the key, and must not have been told that they are foreign.
-	doubted *Problem
-	// passed is the last untrusted batch before from, whose key is not needed.
-	passed seal.Head
+	// lastSeal is the last seal that was accepted, and afterLastSeal the offset after it.
+	lastSeal        seal.Head
+	afterLastSeal   int64
+	lastSealChecked bool // by checkNotRecreated, since the last fetch
+	// untrusted holds back the report of batches that no given key signed. If they
+	// turn out to be the feed's own, the caller is asked for the key, and must not
+	// have been told that they are foreign.
+	untrusted *Problem
+	// skippedUntrusted is the last untrusted batch before from, whose key is not needed.
+	skippedUntrusted seal.Head
 }
 
 // A Batch ends at the first seal past either of these.
@@ -53,37 +54,39 @@ func (c *cursor) run(ctx context.Context) error {
 		if c.from >= to {
 			return nil
 		}
-		var takeErr error
+		var handleErr error
 		err := c.feed.Records.Read(ctx, c.p, c.next, to, func(records []kafka.Record, at kafka.Progress) error {
-			takeErr = c.take(ctx, c.chain.Add(records), at)
-			return takeErr
+			handleErr = c.handleVerdicts(ctx, c.chain.Add(records), at)
+			return handleErr
 		})
-		if hole, ok := errors.AsType[*archive.Hole](err); ok && takeErr == nil {
-			if err := c.pass(ctx, hole); err != nil {
+		if hole, ok := errors.AsType[*archive.Hole](err); ok && handleErr == nil {
+			if err := c.skipHole(ctx, hole); err != nil {
 				return err
 			}
 			continue
 		}
 		if err == nil {
-			err = c.take(ctx, c.chain.Drain(), kafka.Progress{Next: to, End: to})
+			err = c.handleVerdicts(ctx, c.chain.Drain(), kafka.Progress{Next: to, End: to})
 		}
-		if !errors.Is(err, kafka.ErrOutOfRange) && !errors.Is(err, errRemade) {
+		if !errors.Is(err, kafka.ErrOutOfRange) && !errors.Is(err, errRecreated) {
 			return err
 		}
 		// Retention overtook the reader, or the topic was made anew.
-		if c, err = c.newCursor(ctx, c.p); err != nil {
+		c, err = c.newCursor(ctx, c.p)
+		if err != nil {
 			return err
 		}
 	}
 }
 
-// pass goes on after offsets that neither the archive nor the topic has.
-func (c *cursor) pass(ctx context.Context, hole *archive.Hole) error {
-	if err := c.take(ctx, c.chain.Drain(), kafka.Progress{Next: hole.From, End: c.end}); err != nil {
+// skipHole goes on after offsets that neither the archive nor the topic has.
+func (c *cursor) skipHole(ctx context.Context, hole *archive.Hole) error {
+	if err := c.handleVerdicts(ctx, c.chain.Drain(), kafka.Progress{Next: hole.From, End: c.end}); err != nil {
 		return err
 	}
 	first := max(hole.From, c.from)
-	c.next, c.from, c.unsound = hole.To, max(hole.To, c.from), nil
+	c.next, c.from = hole.To, max(hole.To, c.from)
+	c.unsealed = nil
 	c.chain.ResumeAfter(seal.Head{})
 	c.chain.ResumeMidway()
 	switch {
@@ -95,9 +98,9 @@ func (c *cursor) pass(ctx context.Context, hole *archive.Hole) error {
 	return c.problem(Trimmed, first, hole.To-1, "retention removed them before they were archived")
 }
 
-// take gathers what the verdicts accept, and delivers it when there is enough or
+// handleVerdicts gathers what the verdicts accept, and delivers it when there is enough or
 // no more has arrived.
-func (c *cursor) take(ctx context.Context, verdicts []seal.Verdict, at kafka.Progress) error {
+func (c *cursor) handleVerdicts(ctx context.Context, verdicts []seal.Verdict, at kafka.Progress) error {
 	for _, v := range verdicts {
 		if d := c.chain.Doubt(); d != nil && d.Last < c.from && d.Settled {
 			c.chain.DismissDoubt() // all before what was asked for
@@ -106,15 +109,15 @@ func (c *cursor) take(ctx context.Context, verdicts []seal.Verdict, at kafka.Pro
 			break
 		}
 		if v.Class == seal.Foreign || v.Broken {
-			if err := c.recheck(ctx); err != nil {
+			if err := c.checkNotRecreated(ctx); err != nil {
 				return err
 			}
 		}
-		if err := c.gather(ctx, v); err != nil {
+		if err := c.addToBatch(ctx, v); err != nil {
 			return err
 		}
 	}
-	c.rechecked = c.rechecked && at.More
+	c.lastSealChecked = c.lastSealChecked && at.More
 	d := c.chain.Doubt()
 	stuck := d != nil && d.Last >= c.from && (d.Settled || at.Next >= at.End)
 	if b := c.batch; b.Next.Offset > 0 && (stuck || !at.More || len(b.Events) >= batchEvents || c.size >= batchBytes) {
@@ -133,14 +136,14 @@ func (c *cursor) take(ctx context.Context, verdicts []seal.Verdict, at kafka.Pro
 	return nil
 }
 
-func (c *cursor) gather(ctx context.Context, v seal.Verdict) error {
-	whole, last := v.Offsets()
+func (c *cursor) addToBatch(ctx context.Context, v seal.Verdict) error {
+	batchFirst, last := v.Offsets()
 	if v.Class == seal.Accepted {
-		c.anchor, c.anchored = v.Seal.Head(), last+1
+		c.lastSeal, c.afterLastSeal = v.Seal.Head(), last+1
 	}
 	if last < c.from {
 		if v.Class == seal.Untrusted {
-			c.passed = v.Seal.Head()
+			c.skippedUntrusted = v.Seal.Head()
 		}
 		return nil
 	}
@@ -148,7 +151,7 @@ func (c *cursor) gather(ctx context.Context, v seal.Verdict) error {
 	first := records[0].Offset
 	if c.opts.Raw {
 		for _, r := range records {
-			c.unsound = append(c.unsound, public(r))
+			c.unsealed = append(c.unsealed, exportRecord(r))
 		}
 	}
 	var err error
@@ -156,8 +159,8 @@ func (c *cursor) gather(ctx context.Context, v seal.Verdict) error {
 	case seal.Foreign:
 		return c.problem(Foreign, first, last, v.Reason)
 	case seal.Untrusted:
-		c.doubted = cmp.Or(c.doubted, &Problem{First: first})
-		c.doubted.Last = last
+		c.untrusted = cmp.Or(c.untrusted, &Problem{First: first})
+		c.untrusted.Last = last
 		return nil
 	case seal.Fence:
 		fault, err := seal.CheckOpening(ctx, c.feed.Decoder, &records[0])
@@ -166,14 +169,16 @@ func (c *cursor) gather(ctx context.Context, v seal.Verdict) error {
 		}
 		return c.problem(Foreign, first, last, fault)
 	case seal.Trimmed:
-		if err = c.problem(Unchecked, first, last, "the start of their batch was trimmed"); len(c.feed.PublicKeys) > 0 {
+		err = c.problem(Unchecked, first, last, "the start of their batch was trimmed")
+		if len(c.feed.PublicKeys) > 0 {
 			records = nil
 		}
 	case seal.Accepted:
-		if d := c.doubted; d != nil {
-			c.doubted, err = nil, c.problem(Foreign, d.First, d.Last, "they are under no trusted key")
+		if d := c.untrusted; d != nil {
+			c.untrusted = nil
+			err = c.problem(Foreign, d.First, d.Last, "they are under no trusted key")
 		}
-		if v.Broken && !v.Seal.Extends(c.passed) && whole >= c.from && err == nil {
+		if v.Broken && !v.Seal.Extends(c.skippedUntrusted) && batchFirst >= c.from && err == nil {
 			err = c.problem(Break, first, last, fmt.Sprintf("batch %d does not follow batch %d", v.Seal.Number, v.After.Number))
 		}
 	}
@@ -181,7 +186,8 @@ func (c *cursor) gather(ctx context.Context, v seal.Verdict) error {
 		err = c.decode(ctx, &records[i])
 	}
 	c.batch.Next = c.position(last+1, formatHead(v.Seal.Head()))
-	c.batch.Records, c.unsound = append(c.batch.Records, c.unsound...), nil
+	c.batch.Records = append(c.batch.Records, c.unsealed...)
+	c.unsealed = nil
 	return err
 }
 
@@ -207,7 +213,7 @@ func (c *cursor) position(offset int64, chain string) Position {
 	return Position{Topic: c.p.Topic, Partition: c.p.Index, Offset: offset, Chain: chain}
 }
 
-func public(r kafka.Record) Record {
+func exportRecord(r kafka.Record) Record {
 	out := Record{Offset: r.Offset, Time: r.Time, Key: r.Key, Value: r.Value}
 	for _, h := range r.Headers {
 		out.Headers = append(out.Headers, Header(h))

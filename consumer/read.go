@@ -24,7 +24,7 @@ func (r *Reader) Read(ctx context.Context, opts Options, handle Handler) error {
 	if len(opts.Streams) == 0 {
 		opts.Streams = feed.EventStreams()
 	}
-	x := &read{feed: r.feed, opts: opts, handle: handle, streams: map[string]string{}, reached: map[kafka.Partition]Position{}}
+	x := &readCall{feed: r.feed, opts: opts, handle: handle, streams: map[string]string{}, positions: map[kafka.Partition]Position{}}
 	for _, stream := range opts.Streams {
 		if !slices.Contains(feed.EventStreams(), stream) {
 			return refusal.Setting(fmt.Errorf("a feed has no stream %q", stream), "use "+strings.Join(feed.EventStreams(), ", "))
@@ -32,50 +32,50 @@ func (r *Reader) Read(ctx context.Context, opts Options, handle Handler) error {
 		x.streams[r.feed.Topic(stream)] = stream
 	}
 	for _, p := range opts.From {
-		x.reached[kafka.Partition{Topic: p.Topic, Index: p.Partition}] = p
+		x.positions[kafka.Partition{Topic: p.Topic, Index: p.Partition}] = p
 	}
 	if opts.OnlyFrom && opts.Group != "" {
 		return refusal.Setting(errors.New("a group deals out its own partitions"), "set OnlyFrom or Group, not both")
 	}
-	round := x.alone
+	run := x.readPartitions
 	if opts.Group != "" {
 		if r.feed.Kafka == nil {
 			return refusal.Setting(errors.New("a consumer group needs Kafka"), "give --brokers")
 		}
-		m := &member{read: x, group: r.feed.Kafka.Group(opts.Group, r.feed.SessionTimeout)}
+		m := &groupMember{readCall: x, group: r.feed.Kafka.Group(opts.Group, r.feed.SessionTimeout)}
 		defer m.group.Leave(ctx)
-		round = m.round
+		run = m.runGeneration
 	}
 	for {
-		if err := x.round(ctx, round); !errors.Is(err, errChanged) && !errors.Is(err, kafka.ErrRebalance) {
+		if err := x.runRound(ctx, run); !errors.Is(err, errPartitionsChanged) && !errors.Is(err, kafka.ErrRebalance) {
 			return err
 		}
 	}
 }
 
-// read is one call of Read. It goes in rounds, each over one set of partitions.
-type read struct {
+// readCall is one call of Read. It goes in rounds, each over one set of partitions.
+type readCall struct {
 	feed    *feed.Feed
 	opts    Options
 	handle  Handler
 	streams map[string]string // by topic
-	// known are the partitions of the first round, less those that the group was
+	// initial are the partitions of the first round, less those that the group was
 	// waiting for. Any other is read from its beginning, whatever Options.Latest says.
-	known []kafka.Partition
-	begun bool
+	initial []kafka.Partition
+	started bool
 
-	calling sync.Mutex // held while the caller's code runs
+	callbackMu sync.Mutex // held while the caller's code runs
 
-	mu      sync.Mutex
-	reached map[kafka.Partition]Position
+	mu        sync.Mutex
+	positions map[kafka.Partition]Position
 }
 
-var errChanged = errors.New("the feed's partitions have changed")
+var errPartitionsChanged = errors.New("the feed's partitions have changed")
 
-// lookEvery is how often a follower looks for topics and partitions that are new or gone.
-const lookEvery = 2 * time.Second
+// refreshEvery is how often a follower checks for topics and partitions that are new or gone.
+const refreshEvery = 2 * time.Second
 
-func (x *read) round(ctx context.Context, run func(context.Context, []kafka.Partition) error) error {
+func (x *readCall) runRound(ctx context.Context, run func(context.Context, []kafka.Partition) error) error {
 	all, err := x.partitions(ctx, x.topics())
 	if err != nil {
 		return err
@@ -87,8 +87,8 @@ func (x *read) round(ctx context.Context, run func(context.Context, []kafka.Part
 		}
 		x.feed.Log.Warn("waiting for the feed to begin", "cause", none)
 	}
-	if !x.begun {
-		x.known, x.begun = all, true
+	if !x.started {
+		x.initial, x.started = all, true
 	}
 	if !x.opts.Follow {
 		return run(ctx, all)
@@ -97,13 +97,13 @@ func (x *read) round(ctx context.Context, run func(context.Context, []kafka.Part
 	g.Go(func() error { return run(ctx, all) })
 	g.Go(func() error {
 		for {
-			if err := retry.Sleep(ctx, lookEvery); err != nil {
+			if err := retry.Sleep(ctx, refreshEvery); err != nil {
 				return err
 			}
 			if now, err := x.partitions(ctx, x.topics()); err != nil {
 				return err
 			} else if !slices.Equal(now, all) {
-				return errChanged
+				return errPartitionsChanged
 			}
 		}
 	})
@@ -111,7 +111,7 @@ func (x *read) round(ctx context.Context, run func(context.Context, []kafka.Part
 }
 
 // refuseIfNoFeed tells a feed that has no alerts yet, say, from a misspelt name.
-func (x *read) refuseIfNoFeed(ctx context.Context, cause error) error {
+func (x *readCall) refuseIfNoFeed(ctx context.Context, cause error) error {
 	for _, stream := range feed.EventStreams() {
 		if n, _ := x.feed.Records.Partitions(ctx, x.feed.Topic(stream)); n > 0 {
 			return nil
@@ -120,14 +120,14 @@ func (x *read) refuseIfNoFeed(ctx context.Context, cause error) error {
 	return refusal.Setting(cause, `check --feed and --brokers, or start the feed with "auditfeed run"`)
 }
 
-func (x *read) topics() (topics []string) {
+func (x *readCall) topics() (topics []string) {
 	for _, stream := range x.opts.Streams {
 		topics = append(topics, x.feed.Topic(stream))
 	}
 	return slices.Compact(slices.Sorted(slices.Values(topics)))
 }
 
-func (x *read) partitions(ctx context.Context, topics []string) (all []kafka.Partition, err error) {
+func (x *readCall) partitions(ctx context.Context, topics []string) (all []kafka.Partition, err error) {
 	for _, topic := range topics {
 		n, err := x.feed.Records.Partitions(ctx, topic)
 		if err != nil {
@@ -140,8 +140,8 @@ func (x *read) partitions(ctx context.Context, topics []string) (all []kafka.Par
 	return all, nil
 }
 
-// alone reads partitions side by side.
-func (x *read) alone(ctx context.Context, partitions []kafka.Partition) error {
+// readPartitions reads partitions side by side.
+func (x *readCall) readPartitions(ctx context.Context, partitions []kafka.Partition) error {
 	if x.opts.OnlyFrom {
 		var named []kafka.Partition
 		for _, at := range x.opts.From {
@@ -155,15 +155,15 @@ func (x *read) alone(ctx context.Context, partitions []kafka.Partition) error {
 		}
 		partitions = named
 	}
-	cursors, err := x.place(ctx, partitions)
+	cursors, err := x.openCursors(ctx, partitions)
 	if err != nil {
 		return err
 	}
-	return x.drive(ctx, cursors)
+	return x.runCursors(ctx, cursors)
 }
 
-// place finds where each partition starts and ends.
-func (x *read) place(ctx context.Context, partitions []kafka.Partition) ([]*cursor, error) {
+// openCursors finds where each partition starts and ends.
+func (x *readCall) openCursors(ctx context.Context, partitions []kafka.Partition) ([]*cursor, error) {
 	cursors := make([]*cursor, len(partitions))
 	g, ctx := errgroup.WithContext(ctx)
 	g.SetLimit(8)
@@ -186,14 +186,14 @@ func (x *read) place(ctx context.Context, partitions []kafka.Partition) ([]*curs
 	return cursors, nil
 }
 
-// atOnce is how many partitions a bounded read has in memory. Two cores are busy
-// with fewer.
-const atOnce = 4
+// maxParallelPartitions is how many partitions a bounded read has in memory. Two
+// cores are busy with fewer.
+const maxParallelPartitions = 4
 
-func (x *read) drive(ctx context.Context, cursors []*cursor) error {
+func (x *readCall) runCursors(ctx context.Context, cursors []*cursor) error {
 	g, ctx := errgroup.WithContext(ctx)
 	if !x.opts.Follow {
-		g.SetLimit(atOnce)
+		g.SetLimit(maxParallelPartitions)
 	}
 	for _, c := range cursors {
 		g.Go(func() error { return c.run(ctx) })
@@ -201,9 +201,9 @@ func (x *read) drive(ctx context.Context, cursors []*cursor) error {
 	return g.Wait()
 }
 
-func (x *read) deliver(ctx context.Context, p kafka.Partition, b *Batch) error {
-	x.calling.Lock()
-	defer x.calling.Unlock()
+func (x *readCall) deliver(ctx context.Context, p kafka.Partition, b *Batch) error {
+	x.callbackMu.Lock()
+	defer x.callbackMu.Unlock()
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
@@ -211,29 +211,29 @@ func (x *read) deliver(ctx context.Context, p kafka.Partition, b *Batch) error {
 	if err := x.handle(ctx, b); err != nil {
 		return err
 	}
-	x.reach(p, next)
+	x.setPosition(p, next)
 	return nil
 }
 
-func (x *read) reach(p kafka.Partition, at Position) {
+func (x *readCall) setPosition(p kafka.Partition, at Position) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	x.reached[p] = at
+	x.positions[p] = at
 }
 
-func (x *read) at(p kafka.Partition) (Position, bool) {
+func (x *readCall) positionOf(p kafka.Partition) (Position, bool) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	at, ok := x.reached[p]
+	at, ok := x.positions[p]
 	return at, ok
 }
 
-func (x *read) report(p Problem) error {
+func (x *readCall) report(p Problem) error {
 	if x.opts.OnProblem == nil {
 		x.feed.Log.Warn(p.String())
 		return nil
 	}
-	x.calling.Lock()
-	defer x.calling.Unlock()
+	x.callbackMu.Lock()
+	defer x.callbackMu.Unlock()
 	return x.opts.OnProblem(p)
 }

@@ -46,7 +46,8 @@ func (r release) record(t *testing.T, p *sealed.Partition, prefix []byte, e *sch
 	record := p.Records(e)[0]
 	var fields map[string]any
 	_, err := avro.MustParse(schemas.Text()).Decode(record.Value[len(schemas.Prefix(record.Value)):], &fields)
-	if fields["region"] = "eu"; err == nil {
+	fields["region"] = "eu"
+	if err == nil {
 		record.Value, err = r.schema.AppendEncode(slices.Clone(prefix), fields)
 	}
 	if err != nil {

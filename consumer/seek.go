@@ -12,18 +12,19 @@ import (
 	"github.com/auditfeed/auditfeed/internal/seal"
 )
 
-func (x *read) newCursor(ctx context.Context, p kafka.Partition) (*cursor, error) {
+func (x *readCall) newCursor(ctx context.Context, p kafka.Partition) (*cursor, error) {
 	start, end, err := x.feed.Records.Bounds(ctx, p)
 	if err != nil {
 		return nil, err
 	}
-	c := &cursor{read: x, p: p, end: end}
-	at, ok := x.at(p)
+	c := &cursor{readCall: x, p: p, end: end}
+	at, ok := x.positionOf(p)
 	if !ok {
-		if at.Offset, err = c.firstOffset(ctx, start); err != nil {
+		at.Offset, err = c.firstOffset(ctx, start)
+		if err != nil {
 			return nil, err
 		}
-		x.reach(p, c.position(at.Offset, ""))
+		x.setPosition(p, c.position(at.Offset, ""))
 	}
 	return c, c.seek(ctx, at, start)
 }
@@ -31,7 +32,7 @@ func (x *read) newCursor(ctx context.Context, p kafka.Partition) (*cursor, error
 // firstOffset is where a partition with no position starts. It is 0 if the
 // caller wants records that may have been trimmed, so that it is told of them.
 func (c *cursor) firstOffset(ctx context.Context, start int64) (int64, error) {
-	if c.opts.Latest && slices.Contains(c.known, c.p) {
+	if c.opts.Latest && slices.Contains(c.initial, c.p) {
 		return c.end, nil
 	}
 	if c.opts.Since.IsZero() {
@@ -54,7 +55,8 @@ func (c *cursor) seek(ctx context.Context, at Position, start int64) error {
 	head, linked := parseHead(at.Chain)
 	if linked && at.Offset > start && at.Offset <= c.end {
 		var err error
-		if linked, err = c.endsWith(ctx, at.Offset, head); err != nil {
+		linked, err = c.endsWith(ctx, at.Offset, head)
+		if err != nil {
 			return err
 		}
 		if !linked {
@@ -69,7 +71,8 @@ func (c *cursor) seek(ctx context.Context, at Position, start int64) error {
 		c.chain.ResumeMidway()
 		return c.problem(Trimmed, at.Offset, start-1, "retention has removed them")
 	case linked:
-		c.next, c.anchored, c.anchor = at.Offset, at.Offset, head
+		c.next = at.Offset
+		c.lastSeal, c.afterLastSeal = head, at.Offset
 		c.chain.ResumeAfter(head)
 	default:
 		// The offset may be inside a batch, which is checked only as a whole.
@@ -96,37 +99,37 @@ func (c *cursor) endsWith(ctx context.Context, offset int64, head seal.Head) (fo
 // startOver reads a partition that was made anew from its beginning. To go on
 // from the old offset would skip events.
 func (c *cursor) startOver(ctx context.Context, old Position, start int64) error {
-	if err := c.forget(old.Offset); err != nil {
+	if err := c.resetPosition(old.Offset); err != nil {
 		return err
 	}
 	return c.seek(ctx, Position{}, start)
 }
 
-func (c *cursor) forget(offset int64) error {
+func (c *cursor) resetPosition(offset int64) error {
 	err := c.problem(Break, offset, offset, "the partition is not the one that this position was taken in, so it is read from its beginning")
 	if err == nil {
-		c.reach(c.p, c.position(0, ""))
+		c.setPosition(c.p, c.position(0, ""))
 	}
 	return err
 }
 
-var errRemade = errors.New("the partition was made anew")
+var errRecreated = errors.New("the partition was made anew")
 
-// recheck is for records that do not extend the chain. A topic that was made anew
+// checkNotRecreated is for records that do not extend the chain. A topic that was made anew
 // and has outgrown the old one between two fetches looks just like that.
-func (c *cursor) recheck(ctx context.Context) error {
-	if c.anchored == 0 || c.rechecked {
+func (c *cursor) checkNotRecreated(ctx context.Context) error {
+	if c.afterLastSeal == 0 || c.lastSealChecked {
 		return nil
 	}
-	c.rechecked = true
-	found, err := c.endsWith(ctx, c.anchored, c.anchor)
+	c.lastSealChecked = true
+	found, err := c.endsWith(ctx, c.afterLastSeal, c.lastSeal)
 	switch {
 	case found, errors.Is(err, kafka.ErrOutOfRange): // trimmed, so there is no telling
 		return nil
 	case err != nil:
 		return err
 	}
-	return cmp.Or(c.forget(c.anchored), errRemade)
+	return cmp.Or(c.resetPosition(c.afterLastSeal), errRecreated)
 }
 
 // headFormat is how a head is kept in Position.Chain, and so in a group's commits.

@@ -1,4 +1,4 @@
-// Package alert judges a feed's events by rules, and publishes each alert once.
+// Package alert evaluates rules on a feed's events, and publishes each alert once.
 //
 // The alerts topic is the truth. Each alert carries a claim on what it used up: a
 // key's events up to a seq, or a stretch of one group's event time. Whatever is
@@ -49,11 +49,11 @@ type Config struct {
 	// Open folds the alerts topic into the State, and opens it for appending.
 	Open func(context.Context, *State) (Journal, error)
 
-	// Once returns when all that was published before it began is judged.
+	// Once returns when all that was published before it began is evaluated.
 	Once bool
 	// Backfill shows backfilled events to every rule, not only to those that ask.
 	Backfill bool
-	// Poll is the rest between two looks at the feed. Zero is 1 s.
+	// Poll is the pause between two reads of the feed. Zero is 1 s.
 	Poll time.Duration
 	// RetryFor is how long the alerts topic may keep failing. Zero is without end.
 	RetryFor time.Duration
@@ -86,7 +86,7 @@ func Run(ctx context.Context, cfg Config) (report Report, err error) {
 	cfg.Poll = cmp.Or(cfg.Poll, time.Second)
 	if cfg.Once {
 		// A misspelt feed is refused before an alerts topic is made for it.
-		if err := ends(ctx, cfg.Reader, func(string, consumer.Position) {}); err != nil {
+		if err := eachPartitionEnd(ctx, cfg.Reader, func(string, consumer.Position) {}); err != nil {
 			return report, err
 		}
 	}
@@ -137,15 +137,16 @@ func session(ctx context.Context, cfg *Config, report *Report) (workErr, topicEr
 	defer cancel()
 	// After a failure, a window may hold a match whose alert was not appended. The
 	// bookmark stays before that match, as before any other.
-	if topicErr = j.Err(); topicErr == nil && g != nil {
-		topicErr = g.save(ctx)
+	topicErr = j.Err()
+	if topicErr == nil && g != nil {
+		topicErr = g.saveBookmark(ctx)
 	}
 	return workErr, cmp.Or(topicErr, j.Close(ctx))
 }
 
 func (g *engine) run(ctx context.Context) error {
 	// When each rule began is on record before it raises anything.
-	if err := g.save(ctx); err != nil {
+	if err := g.saveBookmark(ctx); err != nil {
 		return err
 	}
 	for first := true; ; first = false {
@@ -153,15 +154,15 @@ func (g *engine) run(ctx context.Context) error {
 		if err := g.catchUp(ctx); err != nil {
 			return err
 		}
-		if err := g.takePulse(ctx, began); err != nil || g.Once {
+		if err := g.checkLiveness(ctx, began); err != nil || g.Once {
 			return err
 		}
-		if first && len(g.lanes) == 0 {
+		if first && len(g.partitions) == 0 {
 			g.Log.Warn("waiting for the feed to begin: it has no topic of edits, ddl or jobs")
 		} else if first {
 			g.Log.Info("caught up, and following the feed", "rules", len(g.Rules.list), "events", g.report.Events, "alerts", g.report.Alerts)
 		}
-		if err := cmp.Or(g.saveIfDue(ctx), retry.Sleep(ctx, g.Poll)); err != nil {
+		if err := cmp.Or(g.saveBookmarkIfDue(ctx), retry.Sleep(ctx, g.Poll)); err != nil {
 			return err
 		}
 	}

@@ -65,7 +65,8 @@ func TestALongCatchUpKeepsWindowsAcrossPartitions(t *testing.T) {
 		r.publish(deletion("a", "ann", r.now), deletion("b", "ann", r.now), deletion("c", "ann", r.now), deletion("c", "bob", r.now))
 	}
 	r.expect(slices.Repeat([]string{"burst: ann"}, 100)...)
-	if r.read = 0; len(r.once()) > 0 || r.read == 0 || r.read > 5 {
+	r.read = 0
+	if len(r.once()) > 0 || r.read == 0 || r.read > 5 {
 		t.Errorf("a restart read %d events to find bob's last again", r.read)
 	}
 }
@@ -103,7 +104,8 @@ func TestBackfillPagesNobodyUnlessAsked(t *testing.T) {
 		e.Backfill = true
 		r.publish(e)
 		cfg, want := r.config(), alert.Report{Events: 1, Alerts: 1, LeftOut: 1}
-		if cfg.Backfill = all; all {
+		cfg.Backfill = all
+		if all {
 			want = alert.Report{Events: 1, Alerts: 2}
 		}
 		if got, err := alert.Run(t.Context(), cfg); err != nil || got != want || r.alerts[len(r.alerts)-1].Alert.RuleName != "old" {
@@ -225,7 +227,8 @@ func TestAFollowerOpensTheTopicAgainAfterAFailure(t *testing.T) {
 	}
 	r.onRead = func(opts consumer.Options) error {
 		if opts.OnStart != nil {
-			if looks++; looks > 12 {
+			looks++
+			if looks > 12 {
 				stop()
 			}
 		}

@@ -17,26 +17,26 @@ type bookmark struct {
 	// From lies before every match that waits in a window. Reading from there
 	// fills the windows again.
 	From []consumer.Position `json:"from"`
-	// Through is the latest published_at that was judged.
+	// Through is the latest published_at that was evaluated.
 	Through int64 `json:"through"`
 	// Nothing that was published before Settled lies after From.
-	Settled int64             `json:"settled"`
-	Rules   map[string]tenure `json:"rules"`
-	Pulse   pulse             `json:"pulse"`
+	Settled  int64                  `json:"settled"`
+	Rules    map[string]ruleVersion `json:"rules"`
+	Liveness liveness               `json:"pulse"`
 }
 
-// tenure says that a rule in its present form judges what is published after Since.
-type tenure struct {
+// ruleVersion says that a rule in its present form evaluates what is published after Since.
+type ruleVersion struct {
 	Digest string `json:"digest"`
 	Since  int64  `json:"since"`
 }
 
 const (
 	markName  = "alerter"
-	markEvery = 5 * time.Minute
-	// disorder is how far publishers' clocks may go back before a claim could be
+	saveEvery = 5 * time.Minute
+	// maxClockSkew is how far publishers' clocks may go back before a claim could be
 	// forgotten too soon.
-	disorder = 24 * time.Hour
+	maxClockSkew = 24 * time.Hour
 )
 
 // parseBookmark takes "" for the first start.
@@ -46,61 +46,64 @@ func parseBookmark(text string) (b bookmark, err error) {
 	} else if err := decode([]byte(text), &b, &b.Version); err != nil {
 		return b, refusal.State(fmt.Errorf("read the alerter's bookmark: %w", err), "use the release of auditfeed that wrote it, or a later one")
 	}
-	if b.Pulse.Streams == nil {
-		b.Pulse.Streams = map[string]int64{}
+	if b.Liveness.Streams == nil {
+		b.Liveness.Streams = map[string]int64{}
 	}
-	if b.Pulse.Sources == nil {
-		b.Pulse.Sources = map[string]health{}
+	if b.Liveness.Sources == nil {
+		b.Liveness.Sources = map[string]sourceHealth{}
 	}
 	return b, nil
 }
 
-// appoint starts each rule that is new or changed where the old rules stopped.
-func (b *bookmark) appoint(rules []*rule) {
-	tenures := map[string]tenure{}
+// startRules starts each rule that is new or changed where the old rules stopped.
+func (b *bookmark) startRules(rules []*rule) {
+	versions := map[string]ruleVersion{}
 	for _, r := range rules {
-		if tenures[r.name] = b.Rules[r.name]; tenures[r.name].Digest != r.digest {
-			tenures[r.name] = tenure{r.digest, b.Through}
+		versions[r.name] = b.Rules[r.name]
+		if versions[r.name].Digest != r.digest {
+			versions[r.name] = ruleVersion{r.digest, b.Through}
 		}
 	}
-	b.Rules = tenures
+	b.Rules = versions
 }
 
-// save stores the bookmark, if it has moved.
-func (g *engine) save(ctx context.Context) error {
-	earliest := map[*lane]*origin{}
+// saveBookmark stores the bookmark, if it has moved.
+func (g *engine) saveBookmark(ctx context.Context) error {
+	earliest := map[*partitionReader]*batchStart{}
 	for _, w := range g.windows {
 		for m := range w.all {
-			if o := earliest[m.origin.lane]; o == nil || m.origin.number < o.number {
-				earliest[m.origin.lane] = m.origin
+			if o := earliest[m.batchStart.partition]; o == nil || m.batchStart.number < o.number {
+				earliest[m.batchStart.partition] = m.batchStart
 			}
 		}
 	}
-	b, oldest := g.mark, g.clock
+	b := g.bookmark
+	oldest := g.clock
 	b.From = nil
-	for _, l := range g.lanes {
-		at := l.at
-		for _, o := range []*origin{l.origin, earliest[l]} {
+	for _, p := range g.partitions {
+		at := p.at
+		for _, o := range []*batchStart{p.batchStart, earliest[p]} {
 			if o != nil {
 				at, oldest = o.at, min(oldest, o.published)
 			}
 		}
 		b.From = append(b.From, at)
 	}
-	b.Settled = max(b.Settled, oldest-disorder.Milliseconds())
+	b.Settled = max(b.Settled, oldest-maxClockSkew.Milliseconds())
 	text, err := json.Marshal(b)
 	if err == nil && string(text) != g.journal.Mark(markName) {
 		err = g.journal.SetMark(ctx, markName, string(text), nil)
 	}
 	if err == nil {
-		g.mark, g.saved = b, g.Now()
+		g.bookmark = b
+		g.saved = g.Now()
 	}
 	return err
 }
 
-func (g *engine) saveIfDue(ctx context.Context) error {
-	if g.Now().Sub(g.saved) < markEvery {
+func (g *engine) saveBookmarkIfDue(ctx context.Context) error {
+	if g.Now().Sub(g.saved) < saveEvery {
 		return nil
 	}
-	return g.save(ctx)
+	return g.saveBookmark(ctx)
 }

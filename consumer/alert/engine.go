@@ -21,22 +21,22 @@ const (
 	maxGroup    = 200 // bytes, past which a group's name ends in a digest
 )
 
-// engine judges events for one session of the journal.
+// engine evaluates events for one session of the journal.
 type engine struct {
 	*Config
 	report  *Report
 	journal Journal
 	state   *State
 
-	mark    bookmark
-	saved   time.Time
-	lanes   []*lane
-	batches int64
-	windows map[*rule]*window
-	// clock is the published_at of the event being judged, unless that is in the future.
+	bookmark   bookmark
+	saved      time.Time
+	partitions []*partitionReader
+	batches    int64
+	windows    map[*rule]*window
+	// clock is the published_at of the event being evaluated, unless that is in the future.
 	clock int64
-	// silence is the shortest that a rule watches for.
-	silence time.Duration
+	// shortestSilence is the shortest that a rule watches for.
+	shortestSilence time.Duration
 }
 
 func newEngine(cfg *Config, report *Report, j Journal, state *State) (*engine, error) {
@@ -44,26 +44,26 @@ func newEngine(cfg *Config, report *Report, j Journal, state *State) (*engine, e
 	if err != nil {
 		return nil, err
 	}
-	mark.appoint(cfg.Rules.list)
-	g := &engine{Config: cfg, report: report, journal: j, state: state, mark: mark, windows: map[*rule]*window{}, silence: maxWithin}
+	mark.startRules(cfg.Rules.list)
+	g := &engine{Config: cfg, report: report, journal: j, state: state, bookmark: mark, windows: map[*rule]*window{}, shortestSilence: maxWithin}
 	for _, at := range mark.From {
-		g.lanes = append(g.lanes, &lane{at: at, read: -1})
+		g.partitions = append(g.partitions, &partitionReader{at: at, read: -1})
 	}
 	for _, r := range cfg.Rules.list {
 		if r.within > 0 {
 			g.windows[r] = &window{rule: r, groups: map[string][]*match{}}
 		}
 		if r.watch == watchSilence {
-			g.silence = min(g.silence, r.lasting)
+			g.shortestSilence = min(g.shortestSilence, r.minDuration)
 		}
 	}
 	return g, nil
 }
 
-// judge shows an event to every rule.
-func (g *engine) judge(ctx context.Context, e *schemas.Event, from *origin) error {
+// evaluate shows an event to every rule.
+func (g *engine) evaluate(ctx context.Context, e *schemas.Event, from *batchStart) error {
 	g.clock = min(e.PublishedAt.UnixMilli(), g.Now().UnixMilli())
-	g.mark.Pulse.feel(from.lane.stream, e, g.silence)
+	g.bookmark.Liveness.observe(from.partition.stream, e, g.shortestSilence)
 	for r, w := range g.windows {
 		if w.expire(g.clock) && !w.warned {
 			w.warned = true
@@ -71,30 +71,32 @@ func (g *engine) judge(ctx context.Context, e *schemas.Event, from *origin) erro
 		}
 	}
 	if e.Kind != schemas.KindHeartbeat {
-		s, leftOut := &scope{fields: g.Rules.fields, event: e}, false
+		s := &scope{fields: g.Rules.fields, event: e}
+		leftOut := false
 		for _, r := range g.Rules.list {
 			if !g.watches(r, watchEvents, e) {
 				continue
 			}
 			if e.Backfill && !r.backfill && !g.Backfill {
 				leftOut = true
-			} else if err := g.apply(ctx, r, s, from); err != nil {
+			} else if err := g.applyRule(ctx, r, s, from); err != nil {
 				return err
 			}
 		}
-		if g.report.Events++; leftOut {
+		g.report.Events++
+		if leftOut {
 			g.report.LeftOut++
 		}
 	}
-	g.mark.Through = max(g.mark.Through, g.clock)
+	g.bookmark.Through = max(g.bookmark.Through, g.clock)
 	return nil
 }
 
 func (g *engine) watches(r *rule, what string, e *schemas.Event) bool {
-	return r.watch == what && e.PublishedAt.UnixMilli() > g.mark.Rules[r.name].Since
+	return r.watch == what && e.PublishedAt.UnixMilli() > g.bookmark.Rules[r.name].Since
 }
 
-func (g *engine) apply(ctx context.Context, r *rule, s *scope, from *origin) error {
+func (g *engine) applyRule(ctx context.Context, r *rule, s *scope, from *batchStart) error {
 	matched, err := r.when.eval(s)
 	if err == nil && matched != types.True {
 		return nil
@@ -104,15 +106,16 @@ func (g *engine) apply(ctx context.Context, r *rule, s *scope, from *origin) err
 		group, err = r.group(s)
 	}
 	if err == nil {
-		return g.count(ctx, r, scope{event: s.event, group: group}, from)
+		return g.addMatch(ctx, r, scope{event: s.event, group: group}, from)
 	}
 	// Not each one: a rule that fails once tends to fail on every event.
-	if g.report.Failures++; g.report.Failures&(g.report.Failures-1) == 0 {
+	g.report.Failures++
+	if g.report.Failures&(g.report.Failures-1) == 0 {
 		g.Log.Warn("a rule could not judge an event", "rule", r.name, "event_id", s.event.EventID, "cause", err, "failures", g.report.Failures)
 	}
 	for _, watcher := range g.Rules.list {
 		if g.watches(watcher, watchErrors, s.event) {
-			if err := g.count(ctx, watcher, scope{event: s.event, group: r.name, problem: err.Error()}, from); err != nil {
+			if err := g.addMatch(ctx, watcher, scope{event: s.event, group: r.name, problem: err.Error()}, from); err != nil {
 				return err
 			}
 		}
@@ -124,35 +127,37 @@ func (g *engine) apply(ctx context.Context, r *rule, s *scope, from *origin) err
 func (r *rule) group(s *scope) (name string, err error) {
 	values := make([]string, len(r.groupBy))
 	for i, x := range r.groupBy {
-		if values[i], err = x.text(s); err != nil {
+		values[i], err = x.text(s)
+		if err != nil {
 			return "", err
 		}
 		if len(values) > 1 && strings.ContainsAny(values[i], `,"`) {
 			values[i] = strconv.Quote(values[i])
 		}
 	}
-	if name = strings.Join(values, ", "); len(name) > maxGroup {
+	name = strings.Join(values, ", ")
+	if len(name) > maxGroup {
 		name = fmt.Sprintf("%s %.16x", inert.Clip(name, maxGroup/2), sha256.Sum256([]byte(name)))
 	}
 	return name, nil
 }
 
-// count takes in a match, and raises an alert if that is enough.
-func (g *engine) count(ctx context.Context, r *rule, s scope, from *origin) error {
+// addMatch takes in a match, and raises an alert if that is enough.
+func (g *engine) addMatch(ctx context.Context, r *rule, s scope, from *batchStart) error {
 	e := s.event
-	m := &match{id: e.EventID, group: s.group, at: eventTime(e).UnixMilli(), published: e.PublishedAt.UnixMilli(), dsID: e.DSID, actor: e.Actor, origin: from}
+	m := &match{id: e.EventID, group: s.group, at: eventTime(e).UnixMilli(), published: e.PublishedAt.UnixMilli(), dsID: e.DSID, actor: e.Actor, batchStart: from}
 	w := g.windows[r]
 	if w == nil {
-		// A key's events are judged in order, and a rule's alerts are stored in order,
-		// so each alert vouches for all earlier events of the key.
+		// A key's events are evaluated in order, and a rule's alerts are stored in order,
+		// so each alert claims all earlier events of the key.
 		key := "seq " + e.Generation + " " + e.EventKey
-		if g.state.used(r.name, key, e.Seq) {
+		if g.state.isClaimed(r.name, key, e.Seq) {
 			return nil
 		}
 		return g.raise(ctx, r, s, []*match{m}, claim{Key: key, span: span{To: e.Seq}})
 	}
 	key := "time " + s.group
-	if g.state.used(r.name, key, m.at) {
+	if g.state.isClaimed(r.name, key, m.at) {
 		return nil
 	}
 	// A decoded event's texts may share memory with its cells.
@@ -190,13 +195,13 @@ func (g *engine) raise(ctx context.Context, r *rule, s scope, matches []*match, 
 		if len(a.EvidenceIDs) < maxEvidence && m.id != "" {
 			a.EvidenceIDs = append(a.EvidenceIDs, m.id)
 		}
-		subject.DSID, subject.Actor = shared(subject.DSID, m.dsID), shared(subject.Actor, m.actor)
-		c.Expires = max(c.Expires, m.published+r.patience())
+		subject.DSID, subject.Actor = ifEqual(subject.DSID, m.dsID), ifEqual(subject.Actor, m.actor)
+		c.Expires = max(c.Expires, m.published+r.keepMatchesFor())
 	}
 	s.fields, s.event, s.count, s.within = g.Rules.fields, &subject, len(matches), r.within
 	a.Summary = r.summary.render(&s)
 
-	c.Version, c.Settled = version, g.mark.Settled
+	c.Version, c.Settled = version, g.bookmark.Settled
 	recovery, err := json.Marshal(c)
 	if err != nil {
 		return err
@@ -214,7 +219,7 @@ func (g *engine) raise(ctx context.Context, r *rule, s scope, matches []*match, 
 	return nil
 }
 
-func shared(a, b *string) *string {
+func ifEqual(a, b *string) *string {
 	if a == nil || b == nil || *a != *b {
 		return nil
 	}

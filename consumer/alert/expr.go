@@ -37,14 +37,15 @@ func newLanguage() (*language, error) {
 	opts := []cel.EnvOption{
 		cel.CustomTypeProvider(f), ext.Strings(), cel.CrossTypeNumericComparisons(true),
 		cel.Macros(f.nullTest(operators.Equals), f.nullTest(operators.NotEquals)),
-		cel.ASTValidators(cel.ValidateDurationLiterals(), cel.ValidateTimestampLiterals(), cel.ValidateRegexLiterals(), zones{}),
+		cel.ASTValidators(cel.ValidateDurationLiterals(), cel.ValidateTimestampLiterals(), cel.ValidateRegexLiterals(), timeZoneValidator{}),
 		cel.Variable("event", cel.ObjectType("auditfeed.Event")), cel.Variable("event_time", cel.TimestampType),
 	}
 	for name, field := range f.top {
 		opts = append(opts, cel.Variable(name, field.Type))
 	}
 	l := &language{fields: f}
-	if l.events, err = cel.NewEnv(opts...); err != nil {
+	l.events, err = cel.NewEnv(opts...)
+	if err != nil {
 		return nil, err
 	}
 	l.summaries, err = l.events.Extend(
@@ -53,12 +54,13 @@ func newLanguage() (*language, error) {
 	return l, err
 }
 
-// zones refuses a misspelt time zone, which CEL would find only at the first event.
-type zones struct{}
+// timeZoneValidator refuses a misspelt time zone, which CEL would find only at
+// the first event.
+type timeZoneValidator struct{}
 
-func (zones) Name() string { return "auditfeed.zones" }
+func (timeZoneValidator) Name() string { return "auditfeed.zones" }
 
-func (zones) Validate(_ *cel.Env, _ cel.ValidatorConfig, tree *ast.AST, issues *cel.Issues) {
+func (timeZoneValidator) Validate(_ *cel.Env, _ cel.ValidatorConfig, tree *ast.AST, issues *cel.Issues) {
 	for _, e := range ast.MatchDescendants(ast.NavigateAST(tree), ast.KindMatcher(ast.CallKind)) {
 		call := e.AsCall()
 		if !strings.HasPrefix(call.FunctionName(), "get") || len(call.Args()) != 1 {
@@ -79,18 +81,18 @@ type expr struct {
 	isField bool // it only names one
 }
 
-// flaw is why a text does not compile.
-type flaw struct {
+// compileError is why a text does not compile.
+type compileError struct {
 	line       int // counted from 0 in the text
 	cause, fix string
 }
 
-func (l *language) compile(env *cel.Env, text string) (*expr, *flaw) {
+func (l *language) compile(env *cel.Env, text string) (*expr, *compileError) {
 	const fix = `write it in CEL, over the fields that "auditfeed schema" prints`
 	tree, issues := env.Compile(text)
 	if issues.Err() != nil {
 		first := issues.Errors()[0]
-		f := &flaw{max(0, first.Location.Line()-1), strings.TrimSuffix(first.Message, " (in container '')"), fix}
+		f := &compileError{max(0, first.Location.Line()-1), strings.TrimSuffix(first.Message, " (in container '')"), fix}
 		if m := unknownName.FindStringSubmatch(f.cause); m != nil {
 			f.cause, f.fix = m[0], l.suggest(m[1])
 		}
@@ -98,7 +100,7 @@ func (l *language) compile(env *cel.Env, text string) (*expr, *flaw) {
 	}
 	program, err := env.Program(tree, cel.CostLimit(costLimit), cel.EvalOptions(cel.OptOptimize))
 	if err != nil {
-		return nil, &flaw{0, err.Error(), fix}
+		return nil, &compileError{0, err.Error(), fix}
 	}
 	kind := tree.NativeRep().Expr().Kind()
 	return &expr{program, tree.OutputType(), kind == ast.IdentKind || kind == ast.SelectKind}, nil
@@ -122,18 +124,18 @@ func (l *language) suggest(name string) string {
 }
 
 // compileValue is compile for an expression that is shown as text.
-func (l *language) compileValue(env *cel.Env, text string) (*expr, *flaw) {
+func (l *language) compileValue(env *cel.Env, text string) (*expr, *compileError) {
 	x, f := l.compile(env, text)
 	if f == nil && !slices.ContainsFunc([]*cel.Type{
 		cel.StringType, cel.IntType, cel.UintType, cel.DoubleType, cel.BoolType, cel.TimestampType, cel.DurationType,
 	}, x.result.IsExactType) {
-		return nil, &flaw{0, fmt.Sprintf("it gives a %s", x.result), "make it give one text, number or time"}
+		return nil, &compileError{0, fmt.Sprintf("it gives a %s", x.result), "make it give one text, number or time"}
 	}
 	return x, f
 }
 
-// failures are the beginnings of CEL's errors. The rest of one may quote a cell.
-var failures = regexp.MustCompile(`cost limit exceeded|type conversion error|(division|modulus) by zero|index out of (bounds|range)|` +
+// celErrorPrefix are the beginnings of CEL's errors. The rest of one may quote a cell.
+var celErrorPrefix = regexp.MustCompile(`cost limit exceeded|type conversion error|(division|modulus) by zero|index out of (bounds|range)|` +
 	`no such (key|overload)|(integer|timestamp|duration) overflow|invalid RFC 3339 timestamp|unknown time zone|error parsing regexp`)
 
 // eval returns nil for a null. Its errors hold nothing of the event.
@@ -144,8 +146,8 @@ func (x *expr) eval(s *scope) (ref.Val, error) {
 		return v, nil
 	case errors.Is(err, errNull):
 		return nil, nil
-	case failures.MatchString(err.Error()):
-		return nil, errors.New(failures.FindString(err.Error()))
+	case celErrorPrefix.MatchString(err.Error()):
+		return nil, errors.New(celErrorPrefix.FindString(err.Error()))
 	}
 	return nil, errors.New("a function was given a value that it cannot take")
 }
@@ -167,7 +169,7 @@ func (x *expr) text(s *scope) (string, error) {
 // template is a summary: texts, with an expression between each two.
 type template struct {
 	texts []string
-	holes []*expr
+	exprs []*expr
 }
 
 // A summary, and each value in it, is cut to these many characters.
@@ -176,37 +178,39 @@ const (
 	maxValue   = 300
 )
 
-func (l *language) compileTemplate(text string) (t template, _ *flaw) {
+func (l *language) compileTemplate(text string) (t template, _ *compileError) {
 	for rest := text; ; {
 		before, after, found := strings.Cut(rest, "{{")
-		if t.texts = append(t.texts, strings.ReplaceAll(before, "\n", " ")); !found {
+		t.texts = append(t.texts, strings.ReplaceAll(before, "\n", " "))
+		if !found {
 			return t, nil
 		}
 		line := strings.Count(text[:len(text)-len(after)], "\n")
 		var source string
-		if source, rest, found = strings.Cut(after, "}}"); !found {
-			return t, &flaw{line, "a {{ is not closed", "end the expression with }}"}
+		source, rest, found = strings.Cut(after, "}}")
+		if !found {
+			return t, &compileError{line, "a {{ is not closed", "end the expression with }}"}
 		}
-		hole, f := l.compileValue(l.summaries, source)
+		x, f := l.compileValue(l.summaries, source)
 		if f != nil {
 			f.line += line
 			return t, f
 		}
-		t.holes = append(t.holes, hole)
+		t.exprs = append(t.exprs, x)
 	}
 }
 
-// render cannot fail, since a flaw in the wording must not cost the alert.
+// render cannot fail, since a fault in the wording must not cost the alert.
 func (t template) render(s *scope) string {
 	var b strings.Builder
-	for i, hole := range t.holes {
-		value, err := hole.text(s)
+	for i, x := range t.exprs {
+		value, err := x.text(s)
 		if err != nil {
 			value = "(" + err.Error() + ")"
-		} else if value == "" && hole.isField {
+		} else if value == "" && x.isField {
 			value = "unknown"
 		}
 		b.WriteString(t.texts[i] + inert.Clip(value, maxValue))
 	}
-	return inert.Clip(inert.Terminal(strings.TrimSpace(b.String()+t.texts[len(t.holes)])), maxSummary)
+	return inert.Clip(inert.Terminal(strings.TrimSpace(b.String()+t.texts[len(t.exprs)])), maxSummary)
 }

@@ -9,32 +9,32 @@ import (
 	"github.com/auditfeed/auditfeed/internal/feed"
 )
 
-// lane is one partition of the feed.
-type lane struct {
+// partitionReader reads one partition of the feed, a batch at a time.
+type partitionReader struct {
 	stream string
-	// at follows the last batch that was judged whole.
+	// at follows the last batch that was evaluated whole.
 	at consumer.Position
-	// end is the partition's as of the last look, and read as of the last round.
+	// end is the partition's latest known end, and read the end that was last read to.
 	// at can stay short of them, behind records that are not the feed's.
 	end, read int64
 
-	batches chan *consumer.Batch
-	err     error // set before batches is closed
-	batch   *consumer.Batch
-	next    int     // in batch
-	origin  *origin // of batch, and nil between batches
+	batches    chan *consumer.Batch
+	err        error // set before batches is closed
+	batch      *consumer.Batch
+	next       int         // in batch
+	batchStart *batchStart // of batch, and nil between batches
 }
 
-// origin is where to read a batch again.
-type origin struct {
-	lane      *lane
+// batchStart is where to read a batch again.
+type batchStart struct {
+	partition *partitionReader
 	at        consumer.Position
 	published int64 // its first event's
-	number    int64 // orders origins, as offsets do not when a topic is made anew
+	number    int64 // orders batches, as offsets do not when a topic is made anew
 }
 
-// ends calls each with the present end of every partition that rules read.
-func ends(ctx context.Context, r Reader, each func(stream string, end consumer.Position)) error {
+// eachPartitionEnd calls each with the present end of every partition that rules read.
+func eachPartitionEnd(ctx context.Context, r Reader, each func(stream string, end consumer.Position)) error {
 	for _, stream := range []string{feed.Edits, feed.DDL, feed.Jobs} {
 		opts := consumer.Options{Streams: []string{stream}, Latest: true, OnStart: func(_, ends []consumer.Position) {
 			for _, end := range ends {
@@ -48,26 +48,28 @@ func ends(ctx context.Context, r Reader, each func(stream string, end consumer.P
 	return nil
 }
 
-// look returns the lanes that have news.
-func (g *engine) look(ctx context.Context) (behind []*lane, err error) {
-	err = ends(ctx, g.Reader, func(stream string, end consumer.Position) {
-		i := slices.IndexFunc(g.lanes, func(l *lane) bool { return l.at.Topic == end.Topic && l.at.Partition == end.Partition })
+// partitionsBehind returns the partitions that have grown since they were last read.
+func (g *engine) partitionsBehind(ctx context.Context) (behind []*partitionReader, err error) {
+	err = eachPartitionEnd(ctx, g.Reader, func(stream string, end consumer.Position) {
+		i := slices.IndexFunc(g.partitions, func(p *partitionReader) bool { return p.at.Topic == end.Topic && p.at.Partition == end.Partition })
 		if i < 0 {
-			i, g.lanes = len(g.lanes), append(g.lanes, &lane{at: consumer.Position{Topic: end.Topic, Partition: end.Partition}})
+			i = len(g.partitions)
+			g.partitions = append(g.partitions, &partitionReader{at: consumer.Position{Topic: end.Topic, Partition: end.Partition}})
 		}
-		l := g.lanes[i]
-		if l.stream, l.end = stream, end.Offset; l.end != l.read {
-			behind = append(behind, l)
+		p := g.partitions[i]
+		p.stream, p.end = stream, end.Offset
+		if p.end != p.read {
+			behind = append(behind, p)
 		}
 	})
 	return behind, err
 }
 
-// catchUp judges all that was published before it was called, in the order of
+// catchUp evaluates all that was published before it was called, in the order of
 // publishing. One Read of all partitions would give them in any order, and windows
 // would then have to stay open, in memory, until the last had been read.
 func (g *engine) catchUp(ctx context.Context) error {
-	lanes, err := g.look(ctx)
+	behind, err := g.partitionsBehind(ctx)
 	if err != nil {
 		return err
 	}
@@ -75,38 +77,40 @@ func (g *engine) catchUp(ctx context.Context) error {
 	defer wg.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	for _, l := range lanes {
-		l.batches = make(chan *consumer.Batch)
-		opts := consumer.Options{Streams: []string{l.stream}, From: []consumer.Position{l.at}, OnlyFrom: true, Heartbeats: true}
-		wg.Go(func() { l.fetch(ctx, g.Reader, opts) })
+	for _, p := range behind {
+		p.batches = make(chan *consumer.Batch)
+		opts := consumer.Options{Streams: []string{p.stream}, From: []consumer.Position{p.at}, OnlyFrom: true, Heartbeats: true}
+		wg.Go(func() { p.fetch(ctx, g.Reader, opts) })
 	}
 	for {
-		var first *lane
-		for _, l := range lanes {
-			if err := g.fill(ctx, l); err != nil {
+		var first *partitionReader
+		for _, p := range behind {
+			if err := g.awaitBatch(ctx, p); err != nil {
 				return err
 			}
-			if l.batch != nil && (first == nil || l.batch.Events[l.next].PublishedAt.Before(first.batch.Events[first.next].PublishedAt)) {
-				first = l
+			if p.batch != nil && (first == nil || p.batch.Events[p.next].PublishedAt.Before(first.batch.Events[first.next].PublishedAt)) {
+				first = p
 			}
 		}
 		if first == nil {
 			return nil
 		}
-		if err := g.judge(ctx, first.batch.Events[first.next], first.origin); err != nil {
+		if err := g.evaluate(ctx, first.batch.Events[first.next], first.batchStart); err != nil {
 			return err
 		}
-		if first.next++; first.next == len(first.batch.Events) {
-			first.at, first.batch, first.origin = first.batch.Next, nil, nil
+		first.next++
+		if first.next == len(first.batch.Events) {
+			first.at = first.batch.Next
+			first.batch, first.batchStart = nil, nil
 		}
 	}
 }
 
-func (l *lane) fetch(ctx context.Context, r Reader, opts consumer.Options) {
-	defer close(l.batches)
-	l.err = r.Read(ctx, opts, func(ctx context.Context, b *consumer.Batch) error {
+func (p *partitionReader) fetch(ctx context.Context, r Reader, opts consumer.Options) {
+	defer close(p.batches)
+	p.err = r.Read(ctx, opts, func(ctx context.Context, b *consumer.Batch) error {
 		select {
-		case l.batches <- b:
+		case p.batches <- b:
 			return nil
 		case <-ctx.Done():
 			return context.Cause(ctx)
@@ -114,20 +118,22 @@ func (l *lane) fetch(ctx context.Context, r Reader, opts consumer.Options) {
 	})
 }
 
-// fill waits until a lane has an event to judge, or has reached its end.
-func (g *engine) fill(ctx context.Context, l *lane) error {
-	for l.batch == nil && l.batches != nil {
-		b, more := <-l.batches
+// awaitBatch waits until a partition has an event to evaluate, or has reached its end.
+func (g *engine) awaitBatch(ctx context.Context, p *partitionReader) error {
+	for p.batch == nil && p.batches != nil {
+		b, more := <-p.batches
 		switch {
 		case !more:
-			l.batches, l.read = nil, l.end
-			return l.err
+			p.batches = nil
+			p.read = p.end
+			return p.err
 		case len(b.Events) == 0:
-			l.at = b.Next
+			p.at = b.Next
 		default:
 			g.batches++
-			l.batch, l.next, l.origin = b, 0, &origin{l, l.at, b.Events[0].PublishedAt.UnixMilli(), g.batches}
-			return g.saveIfDue(ctx)
+			p.batch, p.next = b, 0
+			p.batchStart = &batchStart{p, p.at, b.Events[0].PublishedAt.UnixMilli(), g.batches}
+			return g.saveBookmarkIfDue(ctx)
 		}
 	}
 	return nil

@@ -62,7 +62,8 @@ func TestCrashesNeitherLoseNorRepeatAnAlert(t *testing.T) {
 		var deletions []*schemas.Event
 		ids := map[string]bool{}
 		for _, e := range r.alerts {
-			if ids[e.EventID] = true; e.Alert.RuleName == "each" {
+			ids[e.EventID] = true
+			if e.Alert.RuleName == "each" {
 				each = append(each, e.Alert.EvidenceIDs...)
 			} else {
 				raised = append(raised, e)
@@ -86,7 +87,8 @@ func TestCrashesNeitherLoseNorRepeatAnAlert(t *testing.T) {
 		}
 		bursts += len(raised)
 	}
-	if t.Logf("%d kills, %d bursts", kills, bursts); kills == 0 || bursts == 0 {
+	t.Logf("%d kills, %d bursts", kills, bursts)
+	if kills == 0 || bursts == 0 {
 		t.Error("the workload tests nothing")
 	}
 }

@@ -190,7 +190,8 @@ func (r *rig) open(_ context.Context, state *alert.State) (alert.Journal, error)
 
 // step may kill the process, with any number of its queued alerts stored.
 func (p *process) step() error {
-	if p.fuse--; p.fuse == 0 {
+	p.fuse--
+	if p.fuse == 0 {
 		p.alerts = append(p.alerts, p.queued[:p.rng.IntN(len(p.queued)+1)]...)
 		p.kill(errKilled)
 	}

@@ -53,13 +53,13 @@ type rule struct {
 	summary               template
 	count                 int
 	// within is zero if each match is an alert.
-	within, grace, lasting time.Duration
-	backfill               bool
+	within, grace, minDuration time.Duration
+	backfill                   bool
 	// digest changes with whatever decides which alerts are raised.
 	digest string
 }
 
-type file struct {
+type rulesFile struct {
 	Builtin *bool  `yaml:"builtin"`
 	Rules   []spec `yaml:"rules"`
 }
@@ -84,7 +84,7 @@ type spec struct {
 // Load compiles the built-in rules and those of a file, unless path is empty. An
 // error names the line at fault.
 func Load(path string) (*Rules, error) {
-	var base, own file
+	var base, own rulesFile
 	err := strict.Decode("the built-in rules", []byte(builtin), &base, nil)
 	if err == nil && path != "" {
 		err = own.read(path)
@@ -100,7 +100,7 @@ func Load(path string) (*Rules, error) {
 	for _, s := range base.Rules {
 		if i := slices.IndexFunc(own.Rules, s.sameName); i >= 0 {
 			own.Rules[i].inherit(s)
-		} else if value(own.Builtin, true) {
+		} else if valueOr(own.Builtin, true) {
 			specs = append(specs, s)
 		}
 	}
@@ -116,7 +116,7 @@ func Load(path string) (*Rules, error) {
 		if err != nil {
 			return nil, err
 		}
-		if value(s.Enabled, true) {
+		if valueOr(s.Enabled, true) {
 			rules.list = append(rules.list, r)
 		}
 	}
@@ -129,7 +129,7 @@ func Load(path string) (*Rules, error) {
 // maxFile is more than strict.Decode takes, so that it refuses a file that was cut.
 const maxFile = 16 << 20
 
-func (f *file) read(path string) error {
+func (f *rulesFile) read(path string) error {
 	var text []byte
 	in, err := os.Open(path)
 	if err == nil {
@@ -154,7 +154,7 @@ func (f *file) read(path string) error {
 	return nil
 }
 
-func value[T any](p *T, otherwise T) T {
+func valueOr[T any](p *T, otherwise T) T {
 	if p == nil {
 		return otherwise
 	}
@@ -206,10 +206,10 @@ func (c *compiler) check(r *rule) error {
 		{!onEvents && (!c.When.IsZero() || len(c.GroupBy) > 0), "when and group_by are only for a rule that watches events", "remove them"},
 		{!onClock && c.For != nil, `"for" is only for a rule that watches silence or health`, "use count and within"},
 		{onClock && (c.Count != nil || c.Within != nil || c.Backfill != nil), "a rule that watches " + r.watch + " has no count, within or backfill", `use "for"`},
-		{r.watch == watchSilence && r.lasting == 0, "it does not say how long a silence is", "give it, say, for: 15m"},
+		{r.watch == watchSilence && r.minDuration == 0, "it does not say how long a silence is", "give it, say, for: 15m"},
 		{r.count < 1 || r.count > maxCount, "count is out of range", fmt.Sprint("give 1 to ", maxCount)},
 		{r.within == 0 && (r.count > 1 || len(c.GroupBy) > 0 || c.Grace != nil || r.watch == watchErrors), "it has no window to count in", "give it, say, within: 5m"},
-		{max(r.within, r.grace, r.lasting) > maxWithin, "a duration is longer than a year", "shorten it"},
+		{max(r.within, r.grace, r.minDuration) > maxWithin, "a duration is longer than a year", "shorten it"},
 	} {
 		if test.wrong {
 			return c.refuse(c.Line, test.cause, test.fix)
@@ -220,18 +220,19 @@ func (c *compiler) check(r *rule) error {
 
 func (c *compiler) rule() (*rule, error) {
 	r := &rule{
-		name: c.Name, severity: cmp.Or(c.Severity, "medium"), watch: cmp.Or(c.Watch, watchEvents), count: value(c.Count, 1),
-		within: value(c.Within, 0), grace: value(c.Grace, defaultGrace), lasting: value(c.For, 0), backfill: value(c.Backfill, false),
+		name: c.Name, severity: cmp.Or(c.Severity, "medium"), watch: cmp.Or(c.Watch, watchEvents), count: valueOr(c.Count, 1),
+		within: valueOr(c.Within, 0), grace: valueOr(c.Grace, defaultGrace), minDuration: valueOr(c.For, 0), backfill: valueOr(c.Backfill, false),
 	}
 	if err := c.check(r); err != nil {
 		return nil, err
 	}
 	meaning := []string{r.watch, fmt.Sprint(r.count, r.within, r.grace, r.backfill)}
 	if r.watch == watchEvents {
-		if err := c.read("when", &c.When, func(text string) (f *flaw) {
+		if err := c.compileKey("when", &c.When, func(text string) (f *compileError) {
 			meaning = append(meaning, strings.Join(strings.Fields(text), " "))
-			if r.when, f = c.compile(c.events, text); f == nil && !r.when.result.IsExactType(cel.BoolType) {
-				f = &flaw{0, fmt.Sprintf("it gives a %s, not true or false", r.when.result), "compare it with something"}
+			r.when, f = c.compile(c.events, text)
+			if f == nil && !r.when.result.IsExactType(cel.BoolType) {
+				f = &compileError{0, fmt.Sprintf("it gives a %s, not true or false", r.when.result), "compare it with something"}
 			}
 			return f
 		}); err != nil {
@@ -239,9 +240,10 @@ func (c *compiler) rule() (*rule, error) {
 		}
 	}
 	for i := range c.GroupBy {
-		if err := c.read("group_by", &c.GroupBy[i], func(text string) *flaw {
+		if err := c.compileKey("group_by", &c.GroupBy[i], func(text string) *compileError {
 			x, f := c.compileValue(c.events, text)
-			r.groupBy, meaning = append(r.groupBy, x), append(meaning, text)
+			r.groupBy = append(r.groupBy, x)
+			meaning = append(meaning, text)
 			return f
 		}); err != nil {
 			return nil, err
@@ -251,7 +253,7 @@ func (c *compiler) rule() (*rule, error) {
 	if c.Summary.IsZero() {
 		c.Summary = yaml.Node{Kind: yaml.ScalarNode, Value: r.defaultSummary()}
 	}
-	return r, c.read("summary", &c.Summary, func(text string) (f *flaw) {
+	return r, c.compileKey("summary", &c.Summary, func(text string) (f *compileError) {
 		r.summary, f = c.compileTemplate(text)
 		return f
 	})
@@ -268,8 +270,8 @@ func (r *rule) defaultSummary() string {
 	return r.name + " matched {{kind}} {{event_id}}"
 }
 
-// read compiles a key's text, and places any flaw in the file.
-func (c *compiler) read(key string, n *yaml.Node, compile func(string) *flaw) error {
+// compileKey compiles a key's text, and places any error in the file.
+func (c *compiler) compileKey(key string, n *yaml.Node, compile func(string) *compileError) error {
 	if n.Kind != yaml.ScalarNode {
 		return c.refuse(n.Line, key+" must be a single value", "quote it if it starts with { or [")
 	}

@@ -35,16 +35,16 @@ type span struct {
 // State is the fold of the alerts topic: what each rule has used up. Its methods
 // are those of producer.State.
 type State struct {
-	rules map[string]*spent
+	rules map[string]*ruleClaims
 }
 
-type spent struct {
+type ruleClaims struct {
 	Settled int64             `json:"settled"`
 	Spans   map[string][]span `json:"spans"`
 }
 
 // NewState returns an empty State.
-func NewState() *State { return &State{rules: map[string]*spent{}} }
+func NewState() *State { return &State{rules: map[string]*ruleClaims{}} }
 
 // Fold takes in one event of the alerts topic.
 func (s *State) Fold(e *schemas.Event) {
@@ -54,7 +54,7 @@ func (s *State) Fold(e *schemas.Event) {
 	}
 	r := s.rules[e.Alert.RuleName]
 	if r == nil {
-		r = &spent{Spans: map[string][]span{}}
+		r = &ruleClaims{Spans: map[string][]span{}}
 		s.rules[e.Alert.RuleName] = r
 	}
 	if c.Settled > r.Settled {
@@ -74,8 +74,8 @@ func (s *State) Fold(e *schemas.Event) {
 	r.Spans[c.Key] = append(others, c.span)
 }
 
-// used reports whether an alert of a rule has claimed a point.
-func (s *State) used(rule, key string, point int64) bool {
+// isClaimed reports whether an alert of a rule has claimed a point.
+func (s *State) isClaimed(rule, key string, point int64) bool {
 	if r := s.rules[rule]; r != nil {
 		for _, claimed := range slices.Backward(r.Spans[key]) {
 			if claimed.From <= point && point <= claimed.To {
@@ -87,8 +87,8 @@ func (s *State) used(rule, key string, point int64) bool {
 }
 
 type snapshot struct {
-	Version int               `json:"v"`
-	Rules   map[string]*spent `json:"rules"`
+	Version int                    `json:"v"`
+	Rules   map[string]*ruleClaims `json:"rules"`
 }
 
 // Snapshot returns the state in a versioned form that Restore reads.
@@ -102,7 +102,7 @@ func (s *State) Restore(data []byte) error {
 			return fmt.Errorf("read the alerts' state: %w", err)
 		}
 	}
-	s.rules = map[string]*spent{}
+	s.rules = map[string]*ruleClaims{}
 	for name, r := range saved.Rules {
 		if r != nil && r.Spans != nil {
 			s.rules[name] = r

@@ -14,8 +14,8 @@ type match struct {
 	id, group     string
 	at, published int64
 	dsID, actor   *string
-	origin        *origin
-	place         *list.Element
+	batchStart    *batchStart
+	arrival       *list.Element
 }
 
 // window holds one rule's matches that no alert has used up.
@@ -26,8 +26,8 @@ type window struct {
 	warned   bool // that it was full
 }
 
-// patience is how long after a match is published its companions may be.
-func (r *rule) patience() int64 { return (r.within + r.grace).Milliseconds() }
+// keepMatchesFor is how long after a match is published its companions may be.
+func (r *rule) keepMatchesFor() int64 { return (r.within + r.grace).Milliseconds() }
 
 func (w *window) all(yield func(*match) bool) {
 	for e := w.arrivals.Front(); e != nil && yield(e.Value.(*match)); {
@@ -43,7 +43,7 @@ func firstFrom(group []*match, at int64) int {
 // add returns the earliest window that m fills, if any. Until drop is called,
 // its matches stay.
 func (w *window) add(m *match) (full []*match) {
-	m.place = w.arrivals.PushBack(m)
+	m.arrival = w.arrivals.PushBack(m)
 	i := firstFrom(w.groups[m.group], m.at+1)
 	group := slices.Insert(w.groups[m.group], i, m)
 	w.groups[m.group] = group
@@ -60,14 +60,15 @@ func (w *window) add(m *match) (full []*match) {
 // drop removes the matches of a group that lie in a span.
 func (w *window) drop(name string, s span) {
 	group := w.groups[name]
-	w.cut(name, firstFrom(group, s.From), firstFrom(group, s.To+1))
+	w.removeRange(name, firstFrom(group, s.From), firstFrom(group, s.To+1))
 }
 
-func (w *window) cut(name string, from, to int) {
+func (w *window) removeRange(name string, from, to int) {
 	for _, m := range w.groups[name][from:to] {
-		w.arrivals.Remove(m.place)
+		w.arrivals.Remove(m.arrival)
 	}
-	if w.groups[name] = slices.Delete(w.groups[name], from, to); len(w.groups[name]) == 0 {
+	w.groups[name] = slices.Delete(w.groups[name], from, to)
+	if len(w.groups[name]) == 0 {
 		delete(w.groups, name)
 	}
 }
@@ -78,7 +79,7 @@ func (w *window) cut(name string, from, to int) {
 func (w *window) expire(now int64) (crowded bool) {
 	for w.arrivals.Len() > 0 {
 		m := w.arrivals.Front().Value.(*match)
-		if now-m.published <= w.rule.patience() {
+		if now-m.published <= w.rule.keepMatchesFor() {
 			if w.arrivals.Len() < maxWaiting {
 				break
 			}
@@ -87,7 +88,7 @@ func (w *window) expire(now int64) (crowded bool) {
 		group := w.groups[m.group]
 		i := firstFrom(group, m.at)
 		i += slices.Index(group[i:], m)
-		w.cut(m.group, i, i+1)
+		w.removeRange(m.group, i, i+1)
 	}
 	return crowded
 }

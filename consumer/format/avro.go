@@ -18,22 +18,22 @@ const (
 	maxAvroHeader = 1 << 20
 )
 
-// container writes an uncompressed Avro object container file. The libraries'
-// writers own their file; this one must hand out bytes and mend a torn block.
+// avroContainer writes an uncompressed Avro object container file. The libraries'
+// writers own their file; this one must hand out bytes and repair a torn block.
 // Avro's long is the zig-zag varint of encoding/binary.
-type container struct {
+type avroContainer struct {
 	marker  [16]byte
 	encoder *schemas.Encoder
 	block   []byte
 }
 
-func newContainer() *container {
-	c := &container{encoder: schemas.NewEncoder()}
+func newAvroContainer() *avroContainer {
+	c := &avroContainer{encoder: schemas.NewEncoder()}
 	rand.Read(c.marker[:])
 	return c
 }
 
-func (c *container) header() []byte {
+func (c *avroContainer) header() []byte {
 	b := binary.AppendVarint([]byte(avroMagic), 2)
 	for _, s := range []string{"avro.codec", "null", "avro.schema", schemas.Text()} {
 		b = append(binary.AppendVarint(b, int64(len(s))), s...)
@@ -41,7 +41,7 @@ func (c *container) header() []byte {
 	return append(append(b, 0), c.marker[:]...)
 }
 
-func (c *container) appendBlock(dst []byte, events []*schemas.Event) ([]byte, error) {
+func (c *avroContainer) appendBlock(dst []byte, events []*schemas.Event) ([]byte, error) {
 	if len(events) == 0 {
 		return dst, nil
 	}
@@ -58,7 +58,7 @@ func (c *container) appendBlock(dst []byte, events []*schemas.Event) ([]byte, er
 }
 
 // resume adopts the file's sync marker, and steps over its blocks.
-func (c *container) resume(file io.ReaderAt, size int64) (int64, error) {
+func (c *avroContainer) resume(file io.ReaderAt, size int64) (int64, error) {
 	at, err := c.readHeader(file, size)
 	if err != nil || at == 0 {
 		return 0, err
@@ -95,7 +95,7 @@ func damagedBlock(at int64) error { return cannotResume("its Avro block at byte 
 
 // checkTorn tells a last block that was cut short from a damaged length, which
 // has whole blocks after it that must not be cut off.
-func (c *container) checkTorn(file io.ReaderAt, block, size int64) error {
+func (c *avroContainer) checkTorn(file io.ReaderAt, block, size int64) error {
 	buf := make([]byte, scanSize+len(c.marker))
 	for at := block; at < size; at += scanSize {
 		n, err := file.ReadAt(buf[:min(int64(len(buf)), size-at)], at)
@@ -110,7 +110,7 @@ func (c *container) checkTorn(file io.ReaderAt, block, size int64) error {
 }
 
 // readHeader returns the header's length, or 0 if it is one of ours cut short.
-func (c *container) readHeader(file io.ReaderAt, size int64) (int64, error) {
+func (c *avroContainer) readHeader(file io.ReaderAt, size int64) (int64, error) {
 	start, err := io.ReadAll(io.NewSectionReader(file, 0, min(size, maxAvroHeader)))
 	if err != nil {
 		return 0, err

@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	cefOpening = "CEF:0|" + product + "|" + product + "|"
+	cefPrefix = "CEF:0|" + product + "|" + product + "|"
 	// ArcSight's limit for msg and most other text fields.
 	cefLength = 1023
 )
@@ -25,9 +25,9 @@ type cefLine []byte
 
 func appendCEF(dst []byte, e *schemas.Event, o Options) ([]byte, error) {
 	d := Describe(e)
-	l := cefLine(append(dst, cefOpening...))
+	l := cefLine(append(dst, cefPrefix...))
 	for _, field := range []string{o.Version, e.Kind + ":" + d.Action, e.Kind + " " + d.Action, cefSeverities[d.level()]} {
-		l = append(append(l, cefHeaderEscapes.Replace(name(field))...), '|')
+		l = append(append(l, cefHeaderEscapes.Replace(shortName(field))...), '|')
 	}
 	l = strconv.AppendInt(append(l, "rt="...), d.Time.UnixMilli(), 10)
 	l.text("externalId", e.EventID)

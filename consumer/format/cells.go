@@ -10,9 +10,9 @@ import (
 	"github.com/auditfeed/auditfeed/schemas"
 )
 
-// A row is one changed cell, or a whole event that changed none. Its fields are
+// A cellRow is one changed cell, or a whole event that changed none. Its fields are
 // the columns of both cells and csv. event_id and cell_num identify it.
-type row struct {
+type cellRow struct {
 	OccurredAt  *time.Time `json:"occurred_at"`
 	Kind        string     `json:"kind"`
 	Op          string     `json:"op"`
@@ -39,9 +39,9 @@ type row struct {
 	PublishedAt time.Time  `json:"published_at"`
 }
 
-func rows(e *schemas.Event) []row {
+func cellRows(e *schemas.Event) []cellRow {
 	d := Describe(e)
-	r := row{
+	r := cellRow{
 		Kind: e.Kind, Op: d.Action, Actor: e.Actor, Subject: d.Subject, DSID: e.DSID, Backfill: e.Backfill, Truncated: e.Truncated,
 		EventID: e.EventID, EventKey: e.EventKey, Seq: e.Seq, PublishedAt: e.PublishedAt.UTC(),
 	}
@@ -50,10 +50,10 @@ func rows(e *schemas.Event) []row {
 	}
 	if e.Edit == nil {
 		r.ColumnName, r.Detail = value(e.DDL).ColumnName, new(details(e))
-		return []row{r}
+		return []cellRow{r}
 	}
 	r.EditNum, r.RowID, r.Late = &e.Edit.EditNum, e.Edit.RowID, e.Edit.Late
-	all := appendCellRows(make([]row, 0, len(e.Edit.Changes)), r, e.Edit.RowID, e.Edit.Changes)
+	all := appendCellRows(make([]cellRow, 0, len(e.Edit.Changes)), r, e.Edit.RowID, e.Edit.Changes)
 	if value(e.Edit.Op) == schemas.OpAppendFromQuery { // a formula's rows are not changes
 		for _, copied := range e.Edit.BulkRows {
 			all = appendCellRows(all, r, &copied.RowID, copied.Cells)
@@ -61,12 +61,12 @@ func rows(e *schemas.Event) []row {
 	}
 	if len(all) == 0 {
 		r.ColumnID, r.ValueType = e.Edit.ColumnID, e.Edit.ColumnType
-		return []row{r}
+		return []cellRow{r}
 	}
 	return all
 }
 
-func appendCellRows(all []row, r row, rowID *string, changes []schemas.Change) []row {
+func appendCellRows(all []cellRow, r cellRow, rowID *string, changes []schemas.Change) []cellRow {
 	for i := range changes {
 		c := &changes[i]
 		r.CellNum, r.RowID, r.ColumnID, r.ColumnName, r.ValueType = int64(len(all)+1), rowID, &c.ColumnID, c.ColumnName, c.ValueType
@@ -77,8 +77,9 @@ func appendCellRows(all []row, r row, rowID *string, changes []schemas.Change) [
 }
 
 func appendCells(dst []byte, e *schemas.Event, _ Options) (_ []byte, err error) {
-	for _, r := range rows(e) {
-		if dst, err = appendDocument(dst, &r); err != nil {
+	for _, r := range cellRows(e) {
+		dst, err = appendDocument(dst, &r)
+		if err != nil {
 			return nil, err
 		}
 		dst = append(dst, '\n')
@@ -88,14 +89,14 @@ func appendCells(dst []byte, e *schemas.Event, _ Options) (_ []byte, err error) 
 
 var csvHeader = func() string {
 	var names []string
-	for field := range reflect.TypeFor[row]().Fields() {
+	for field := range reflect.TypeFor[cellRow]().Fields() {
 		names = append(names, field.Tag.Get("json"))
 	}
 	return strings.Join(names, ",") + "\n"
 }()
 
 func appendCSV(dst []byte, e *schemas.Event, _ Options) ([]byte, error) {
-	for _, r := range rows(e) {
+	for _, r := range cellRows(e) {
 		r.OldState, r.NewState = csvState(r.OldValue, r.OldState), csvState(r.NewValue, r.NewState)
 		fields := reflect.ValueOf(&r).Elem()
 		for i := range fields.NumField() {

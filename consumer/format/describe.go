@@ -54,7 +54,8 @@ func Describe(e *schemas.Event) Description {
 			d.Severity = "low"
 		}
 	case e.Notice != nil:
-		if d.Action = e.Notice.NoticeType; d.Action != schemas.NoticeConfigChanged && d.Action != schemas.NoticeSchemaRestored {
+		d.Action = e.Notice.NoticeType
+		if d.Action != schemas.NoticeConfigChanged && d.Action != schemas.NoticeSchemaRestored {
 			d.Severity = "medium"
 		}
 	case e.Alert != nil:
@@ -63,7 +64,8 @@ func Describe(e *schemas.Event) Description {
 			d.Severity = e.Alert.Severity
 		}
 	case e.Heartbeat != nil:
-		if d.Action = "healthy"; !e.Heartbeat.SourceHealthy {
+		d.Action = "healthy"
+		if !e.Heartbeat.SourceHealthy {
 			d.Action, d.Severity = "unhealthy", "low"
 		}
 		if e.Heartbeat.Opening { // written before any source is polled
@@ -93,25 +95,25 @@ const (
 	shownCells = 8
 )
 
-func name(s string) string  { return inert.Terminal(inert.Clip(s, shownName)) }
-func prose(s string) string { return inert.Terminal(inert.Clip(s, shownProse)) }
+func shortName(s string) string  { return inert.Terminal(inert.Clip(s, shownName)) }
+func shortProse(s string) string { return inert.Terminal(inert.Clip(s, shownProse)) }
 
 // quote marks where users' text ends, so that it cannot pose as the next field.
 func quote(s string, limit int) string { return strconv.Quote(inert.Clip(s, limit)) }
 
-// word quotes a name only if it could be misread.
-func word(s string) string {
+// quoteIfAmbiguous quotes a name only if it could be misread.
+func quoteIfAmbiguous(s string) string {
 	if s == "" || strings.ContainsAny(s, ` "`) {
 		return quote(s, shownName)
 	}
-	return name(s)
+	return shortName(s)
 }
 
 // summary tells an event in one line of inert text.
 func summary(e *schemas.Event, d Description) string {
-	s := word(e.Kind) + " " + word(d.Action) + " " + quote(d.Subject, shownName)
+	s := quoteIfAmbiguous(e.Kind) + " " + quoteIfAmbiguous(d.Action) + " " + quote(d.Subject, shownName)
 	if e.Actor != nil {
-		s += " by " + word(*e.Actor)
+		s += " by " + quoteIfAmbiguous(*e.Actor)
 	}
 	if details := details(e); details != "" {
 		s += ": " + details
@@ -132,10 +134,10 @@ func details(e *schemas.Event) string {
 	case e.Notice != nil:
 		p.notice(e)
 	case e.Alert != nil:
-		p.add(true, "["+word(e.Alert.Severity)+"] "+prose(e.Alert.Summary))
+		p.add(true, "["+quoteIfAmbiguous(e.Alert.Severity)+"] "+shortProse(e.Alert.Summary))
 	case e.Heartbeat != nil:
 		for _, s := range e.Heartbeat.SourceStates {
-			p.add(s.Problem != nil, word(s.SourceName)+": "+prose(value(s.Problem)))
+			p.add(s.Problem != nil, quoteIfAmbiguous(s.SourceName)+": "+shortProse(value(s.Problem)))
 		}
 	}
 	p.add(e.Truncated, "(truncated)")
@@ -153,28 +155,28 @@ func (p *phrases) add(when bool, phrase string) {
 func (p *phrases) edit(e *schemas.Edit) {
 	p.add(true, "#"+strconv.FormatInt(e.EditNum, 10))
 	p.add(e.Late, "(late)")
-	p.add(e.RowID != nil, "row "+word(value(e.RowID)))
-	p.add(e.ColumnID != nil, "column "+word(value(e.ColumnID)))
-	p.add(e.ColumnType != nil, "type "+word(value(e.ColumnType)))
+	p.add(e.RowID != nil, "row "+quoteIfAmbiguous(value(e.RowID)))
+	p.add(e.ColumnID != nil, "column "+quoteIfAmbiguous(value(e.ColumnID)))
+	p.add(e.ColumnType != nil, "type "+quoteIfAmbiguous(value(e.ColumnType)))
 	var cells []string
 	for i, c := range e.Changes {
 		if i == shownCells {
 			cells = append(cells, fmt.Sprintf("and %d more", len(e.Changes)-i))
 			break
 		}
-		cells = append(cells, word(cmp.Or(value(c.ColumnName), c.ColumnID))+": "+cell(c.OldValue, c.OldState)+" → "+cell(c.NewValue, c.NewState))
+		cells = append(cells, quoteIfAmbiguous(cmp.Or(value(c.ColumnName), c.ColumnID))+": "+describeCell(c.OldValue, c.OldState)+" → "+describeCell(c.NewValue, c.NewState))
 	}
 	p.add(len(cells) > 0, strings.Join(cells, ", "))
 }
 
-func cell(v *string, state string) string {
+func describeCell(v *string, state string) string {
 	switch {
 	case state == schemas.StateUnknown:
 		return "?"
 	case state == schemas.StateTruncated && v != nil:
 		return quote(*v+"…", shownValue)
 	case state != schemas.StateKnown:
-		return "(" + word(state) + ")"
+		return "(" + quoteIfAmbiguous(state) + ")"
 	case v == nil:
 		return "null"
 	}
@@ -190,11 +192,11 @@ func (p *phrases) notice(e *schemas.Event) {
 		return
 	}
 	explanation, _, _ := strings.Cut(n.Detail, "\n")
-	p.add(explanation != "", prose(explanation))
+	p.add(explanation != "", shortProse(explanation))
 }
 
 func (p *phrases) ddl(d *schemas.DDL) {
-	p.add(d.ColumnName != nil, "column "+word(value(d.ColumnName)))
+	p.add(d.ColumnName != nil, "column "+quoteIfAmbiguous(value(d.ColumnName)))
 	var definitions []string
 	for _, c := range []*schemas.Column{d.OldDefinition, d.NewDefinition} {
 		if c != nil {
@@ -205,14 +207,14 @@ func (p *phrases) ddl(d *schemas.DDL) {
 	count := max(value(d.ColumnCount), int64(len(d.TableColumns)))
 	p.add(d.ColumnName == nil && count == 1, "1 column")
 	p.add(d.ColumnName == nil && count > 1, decimal(&count)+" columns")
-	p.add(d.RenamedTo != nil, "renamed to "+word(value(d.RenamedTo)))
-	p.add(d.RenamedFrom != nil, "renamed from "+word(value(d.RenamedFrom)))
+	p.add(d.RenamedTo != nil, "renamed to "+quoteIfAmbiguous(value(d.RenamedTo)))
+	p.add(d.RenamedFrom != nil, "renamed from "+quoteIfAmbiguous(value(d.RenamedFrom)))
 	p.add(!d.Confirmed && (d.RenamedFrom != nil || d.RenamedTo != nil || d.Op == schemas.OpTableDropped), "(unconfirmed)")
 	p.add(d.ActorInferred, "(actor inferred)")
 }
 
 func definition(c *schemas.Column) string {
-	s := name(c.DataType)
+	s := shortName(c.DataType)
 	switch {
 	case strings.Contains(s, "("):
 	case c.MaxLength != nil:
@@ -230,9 +232,9 @@ func definition(c *schemas.Column) string {
 }
 
 func (p *phrases) job(j *schemas.Job) {
-	p.add(true, "job "+word(j.JobID))
-	p.add(j.ObjectName != nil, "object "+word(value(j.ObjectName)))
-	p.add(j.Stage != nil, "stage "+word(value(j.Stage)))
+	p.add(true, "job "+quoteIfAmbiguous(j.JobID))
+	p.add(j.ObjectName != nil, "object "+quoteIfAmbiguous(value(j.ObjectName)))
+	p.add(j.Stage != nil, "stage "+quoteIfAmbiguous(value(j.Stage)))
 	p.add(j.DurationMS != nil, "took "+(time.Duration(value(j.DurationMS))*time.Millisecond).String())
 	p.add(j.InputRows != nil, fmt.Sprintf("in=%d", value(j.InputRows)))
 	p.add(j.OutputRows != nil, fmt.Sprintf("out=%d", value(j.OutputRows)))

@@ -45,7 +45,8 @@ func appendECS(dst []byte, e *schemas.Event, o Options) ([]byte, error) {
 		event["category"], event["type"] = []string{"database", "configuration"}, []string{cmp.Or(string(effect), "info")}
 	case e.Job != nil:
 		j := e.Job
-		event["category"], doc["error"] = []string{"process"}, object{"message": j.ErrorMessage}
+		event["category"] = []string{"process"}
+		doc["error"] = object{"message": j.ErrorMessage}
 		if j.StartedAt != nil {
 			event["start"] = j.StartedAt.UTC()
 		}
@@ -56,7 +57,9 @@ func appendECS(dst []byte, e *schemas.Event, o Options) ([]byte, error) {
 			event["duration"] = *ms * int64(time.Millisecond)
 		}
 	case e.Alert != nil:
-		event["kind"], event["reason"], doc["rule"] = "alert", e.Alert.Summary, object{"name": e.Alert.RuleName}
+		event["kind"] = "alert"
+		event["reason"] = e.Alert.Summary
+		doc["rule"] = object{"name": e.Alert.RuleName}
 	case e.Notice != nil:
 		event["reason"] = details(e)
 	case e.Heartbeat != nil:

@@ -24,14 +24,14 @@ type Options struct {
 type Encoder struct {
 	spec
 	options Options
-	avro    *container // nil in the formats that are made of lines
+	avro    *avroContainer // nil in the formats that are made of lines
 }
 
 type spec struct {
 	name        string
 	contentType string
-	// opening is how a file in this format starts, with # for any digit.
-	opening string
+	// filePrefix is how a file in this format starts, with # for any digit.
+	filePrefix string
 	// lines appends an event's lines, without the last line break.
 	lines func(dst []byte, e *schemas.Event, o Options) ([]byte, error)
 }
@@ -46,7 +46,7 @@ var specs = []spec{
 	{"text", textType, "####-##-##T", appendText},
 	{"ocsf", jsonType, `{"activity_id":`, appendOCSF},
 	{"ecs", jsonType, `{"@timestamp":`, appendECS},
-	{"cef", textType, cefOpening, appendCEF},
+	{"cef", textType, cefPrefix, appendCEF},
 	{"slack", jsonType, `{"text":`, appendSlack},
 	{"cells", "application/x-ndjson", `{"occurred_at":`, appendCells},
 	{"csv", "text/csv; charset=utf-8", csvHeader, appendCSV},
@@ -73,7 +73,7 @@ func New(name string, o Options) (*Encoder, error) {
 	}
 	c := &Encoder{spec: specs[i], options: o}
 	if name == "avro" {
-		c.avro = newContainer()
+		c.avro = newAvroContainer()
 	}
 	return c, nil
 }
@@ -108,7 +108,8 @@ func (c *Encoder) Append(dst []byte, events ...*schemas.Event) ([]byte, error) {
 	out := dst
 	for _, e := range events {
 		var err error
-		if out, err = c.lines(out, e, c.options); err != nil {
+		out, err = c.lines(out, e, c.options)
+		if err != nil {
 			return dst, fmt.Errorf("write as %s: %w", c.name, err)
 		}
 		out = append(out, '\n')

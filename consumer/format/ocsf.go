@@ -11,8 +11,8 @@ import (
 
 const ocsfVersion = "1.8.0"
 
-// A term is one value of an OCSF enumeration.
-type term struct {
+// An ocsfEnum is one value of an OCSF enumeration.
+type ocsfEnum struct {
 	id      int
 	caption string
 }
@@ -20,16 +20,16 @@ type term struct {
 const ocsfOther = 99
 
 var (
-	baseEvent         = term{0, "Base Event"}
-	detectionFinding  = term{2004, "Detection Finding"}
-	apiActivity       = term{6003, "API Activity"}
-	datastoreActivity = term{6005, "Datastore Activity"}
+	baseEvent         = ocsfEnum{0, "Base Event"}
+	detectionFinding  = ocsfEnum{2004, "Detection Finding"}
+	apiActivity       = ocsfEnum{6003, "API Activity"}
+	datastoreActivity = ocsfEnum{6005, "Datastore Activity"}
 
 	ocsfCategories = map[int]string{0: "Uncategorized", 2: "Findings", 6: "Application Activity"}
 	ocsfSeverities = []string{"Informational", "Low", "Medium", "High", "Critical"}
 
-	datastoreActivities = map[effect]term{creation: {6, "Create"}, change: {2, "Update"}, deletion: {7, "Delete"}}
-	ocsfStatuses        = map[string]term{"success": {1, "Success"}, "failure": {2, "Failure"}, "unknown": {0, "Unknown"}}
+	datastoreActivities = map[effect]ocsfEnum{creation: {6, "Create"}, change: {2, "Update"}, deletion: {7, "Delete"}}
+	ocsfStatuses        = map[string]ocsfEnum{"success": {1, "Success"}, "failure": {2, "Failure"}, "unknown": {0, "Unknown"}}
 )
 
 func appendOCSF(dst []byte, e *schemas.Event, o Options) ([]byte, error) {
@@ -38,14 +38,14 @@ func appendOCSF(dst []byte, e *schemas.Event, o Options) ([]byte, error) {
 		return dst, err
 	}
 	d := Describe(e)
-	class, activity, doc := baseEvent, term{ocsfOther, d.Action}, object{}
+	class, activity, doc := baseEvent, ocsfEnum{ocsfOther, d.Action}, object{}
 	switch {
 	case e.Edit != nil || e.DDL != nil:
 		class, activity, doc = datastoreActivity, cmp.Or(datastoreActivities[effects[d.Action]], activity), ocsfDatastore(e, d)
 	case e.Job != nil:
-		class, activity, doc = apiActivity, term{ocsfOther, "Run"}, ocsfJob(e, d)
+		class, activity, doc = apiActivity, ocsfEnum{ocsfOther, "Run"}, ocsfJob(e, d)
 	case e.Alert != nil || e.Notice != nil:
-		class, activity, doc = detectionFinding, term{1, "Create"}, ocsfFinding(e, d)
+		class, activity, doc = detectionFinding, ocsfEnum{1, "Create"}, ocsfFinding(e, d)
 	}
 	maps.Copy(doc, object{
 		"activity_id": activity.id, "activity_name": activity.caption,

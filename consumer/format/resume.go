@@ -13,12 +13,12 @@ import (
 // killed writer left, and writes Header if nothing remains. A file in another
 // format is refused, so that nobody else's data is cut.
 func (c *Encoder) Resume(file io.ReaderAt, size int64) (whole int64, err error) {
-	start := make([]byte, min(size, int64(len(c.opening))))
+	start := make([]byte, min(size, int64(len(c.filePrefix))))
 	if _, err := io.ReadFull(io.NewSectionReader(file, 0, size), start); err != nil {
 		return 0, err
 	}
 	for i, b := range start {
-		if want := c.opening[i]; b != want && (want != '#' || b < '0' || b > '9') {
+		if want := c.filePrefix[i]; b != want && (want != '#' || b < '0' || b > '9') {
 			return 0, cannotResume("it holds something other than events as %s", c.name)
 		}
 	}

@@ -21,9 +21,9 @@ var (
 
 func appendSlack(dst []byte, e *schemas.Event, _ Options) ([]byte, error) {
 	d := Describe(e)
-	text := inert.Clip(summary(e, d), slackLength) + "\n" + d.Time.Format("2006-01-02 15:04:05 UTC") + " · " + name(e.Feed) + " · " + name(e.EventID)
+	text := inert.Clip(summary(e, d), slackLength) + "\n" + d.Time.Format("2006-01-02 15:04:05 UTC") + " · " + shortName(e.Feed) + " · " + shortName(e.EventID)
 	if e.Edit != nil && strings.HasPrefix(value(e.Edit.URL), "https://") {
-		text += "\n" + prose(*e.Edit.URL)
+		text += "\n" + shortProse(*e.Edit.URL)
 	}
 	text = bareMention.ReplaceAllString(text, "@\u200b$1")
 	return appendDocument(dst, struct {

@@ -30,12 +30,12 @@ func appendText(dst []byte, e *schemas.Event, o Options) ([]byte, error) {
 	}
 	d := Describe(e)
 	field(d.Time.Format("2006-01-02T15:04:05Z"), faint, 0)
-	field(word(e.Kind), kindColors[e.Kind], len("notice"))
-	field(word(d.Action), severityColors[d.level()], len("createDatasheet"))
+	field(quoteIfAmbiguous(e.Kind), kindColors[e.Kind], len("notice"))
+	field(quoteIfAmbiguous(d.Action), severityColors[d.level()], len("createDatasheet"))
 	field(quote(d.Subject, shownName), bold, 0)
 	if e.Actor != nil {
 		field("by", faint, 0)
-		field(word(*e.Actor), cyan, 0)
+		field(quoteIfAmbiguous(*e.Actor), cyan, 0)
 	}
 	if details := details(e); details != "" {
 		field(details, plain, 0)

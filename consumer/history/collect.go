@@ -23,16 +23,16 @@ type edit struct {
 	columnType    *string
 	changes       []change
 	row           *row
-	// parts are a bulk operation's rows, by id, if the feed has them. Each is an
+	// bulkRows are a bulk operation's rows, by id, if the feed has them. Each is an
 	// edit with this one's number, and with the version that the row had after it.
-	parts   []*edit
-	version int64
+	bulkRows []*edit
+	version  int64
 
 	hasPrev, hasTime, late, truncated bool
 	// rawKept and rawNamesRow tell whether rowID could be from the WAL entry.
 	rawKept, rawNamesRow bool
-	// altered is true if it was published again from another WAL row.
-	altered bool
+	// republished is true if it was published again from another WAL row.
+	republished bool
 	// rolledBack says why the edit no longer counts, if it does not. Its placeholder
 	// in Table.edits then has it as original. See rollback.go.
 	rolledBack string
@@ -67,9 +67,9 @@ func (e *edit) understood() bool {
 	return e.isRowOp() || e.isColumnOp() || e.is(schemas.OpCreateDatasheet) || e.is(schemas.OpAppendFromQuery)
 }
 
-// joined reports whether the producer found the edit's row versions, the only
+// hasOldValues reports whether the producer found the edit's row versions, the only
 // source of old values.
-func (e *edit) joined() bool {
+func (e *edit) hasOldValues() bool {
 	return slices.ContainsFunc(e.changes, func(c change) bool { return !c.old.isUnknown() })
 }
 
@@ -100,35 +100,35 @@ type column struct {
 	Column
 	// firstSeen is the lowest edit that names it, or never.
 	firstSeen int64
-	// dated is true if that edit is known to have made it.
-	dated bool
+	// creationKnown is true if that edit is known to have made it.
+	creationKnown bool
 	// position counts from 1 in the data table, and is 0 if the feed does not say.
 	position int
-	// computed are the formula edits that name it.
-	computed spans
-	// unstored is true if the data table lacks it, as after a drop. That an edit
+	// formulas are the formula edits that name it.
+	formulas spans
+	// notInDataTable is true if the data table lacks it, as after a drop. That an edit
 	// does not list it then says nothing.
-	unstored bool
+	notInDataTable bool
 }
 
 const never = math.MaxInt64
 
 // A collector keeps one table's events. Its edits may come in any order of number.
 type collector struct {
-	dsID    string
-	found   bool
-	listing *listing
-	edits   []*edit
-	others  []*schemas.Event // DDL and notices
-	notices []walNotice      // those about this table, in the feed's order
-	columns []*column
-	byCode  map[string]*column
-	shared  map[string]*string
-	seed    maphash.Seed
+	dsID     string
+	found    bool
+	stats    *tableStats
+	edits    []*edit
+	others   []*schemas.Event // DDL and notices
+	notices  []walNotice      // those about this table, in the feed's order
+	columns  []*column
+	byCode   map[string]*column
+	interned map[string]*string
+	seed     maphash.Seed
 }
 
 func newCollector(dsID string) *collector {
-	return &collector{dsID: dsID, listing: newListing(dsID), byCode: map[string]*column{}, shared: map[string]*string{}, seed: maphash.MakeSeed()}
+	return &collector{dsID: dsID, stats: newTableStats(dsID), byCode: map[string]*column{}, interned: map[string]*string{}, seed: maphash.MakeSeed()}
 }
 
 func (c *collector) add(e *schemas.Event) {
@@ -144,15 +144,16 @@ func (c *collector) add(e *schemas.Event) {
 	c.found = true
 	switch {
 	case e.Edit != nil:
-		c.listing.add(e)
+		c.stats.add(e)
 		c.edits = append(c.edits, c.edit(e))
 	case e.Notice != nil:
 		kept, notice := *e, *e.Notice
 		explanation, _, _ := strings.Cut(notice.Detail, "\n") // the rest is raw text
-		kept.Notice, notice.Detail = &notice, strings.Clone(explanation)
+		notice.Detail = strings.Clone(explanation)
+		kept.Notice = &notice
 		c.others = append(c.others, &kept)
 		if len(c.edits) > 0 {
-			c.notices = append(c.notices, walNotice{&kept, c.listing.summary.LastEditNum})
+			c.notices = append(c.notices, walNotice{&kept, c.stats.summary.LastEditNum})
 		}
 	case e.DDL != nil:
 		c.others = append(c.others, e)
@@ -163,7 +164,7 @@ func (c *collector) edit(e *schemas.Event) *edit {
 	p, raw := e.Edit, value(e.Edit.RawEdit)
 	kept := &edit{
 		num: p.EditNum, published: e.PublishedAt.UnixMilli(), rawHash: maphash.String(c.seed, raw),
-		op: c.share(p.Op), actor: c.share(e.Actor), rowID: c.share(p.RowID), columnType: c.share(p.ColumnType),
+		op: c.intern(p.Op), actor: c.intern(e.Actor), rowID: c.intern(p.RowID), columnType: c.intern(p.ColumnType),
 		late: p.Late, truncated: e.Truncated,
 		rawKept: p.RawEdit != nil, rawNamesRow: strings.Contains(raw, `"rowId"`) || strings.Contains(raw, `"row_id"`),
 	}
@@ -186,22 +187,22 @@ func (c *collector) changes(cells []schemas.Change, seenAt int64) []change {
 	for i, from := range cells {
 		col := c.column(from.ColumnID, seenAt)
 		if from.ColumnName != nil {
-			col.Name = c.share(from.ColumnName)
+			col.Name = c.intern(from.ColumnName)
 		}
-		kept[i] = change{col, Value{clone(from.OldValue), *c.share(&from.OldState)}, Value{clone(from.NewValue), *c.share(&from.NewState)}}
+		kept[i] = change{col, Value{clone(from.OldValue), *c.intern(&from.OldState)}, Value{clone(from.NewValue), *c.intern(&from.NewState)}}
 	}
 	return kept
 }
 
-// share returns the one copy of a text that many edits repeat.
-func (c *collector) share(text *string) *string {
+// intern returns the one copy of a text that many edits repeat.
+func (c *collector) intern(text *string) *string {
 	if text == nil {
 		return nil
 	}
-	kept := c.shared[*text]
+	kept := c.interned[*text]
 	if kept == nil {
 		kept = clone(text)
-		c.shared[*kept] = kept
+		c.interned[*kept] = kept
 	}
 	return kept
 }
@@ -211,7 +212,8 @@ func (c *collector) column(code string, seenAt int64) *column {
 	col := c.byCode[strings.ToUpper(code)]
 	if col == nil {
 		col = &column{Column: Column{ID: strings.Clone(code)}, firstSeen: never}
-		c.byCode[strings.ToUpper(col.ID)], c.columns = col, append(c.columns, col)
+		c.byCode[strings.ToUpper(col.ID)] = col
+		c.columns = append(c.columns, col)
 	}
 	col.firstSeen = min(col.firstSeen, seenAt)
 	return col
@@ -221,29 +223,29 @@ func (c *collector) column(code string, seenAt int64) *column {
 func (c *collector) table(opts Options) *Table {
 	slices.SortStableFunc(c.others, func(a, b *schemas.Event) int { return a.PublishedAt.Compare(b.PublishedAt) })
 	present := c.addCatalogColumns()
-	c.name(opts.ColumnNames)
+	c.applyNames(opts.ColumnNames)
 	for dsID, names := range opts.TableColumnNames {
 		if source.DSID(dsID) == c.dsID {
-			c.name(names)
+			c.applyNames(names)
 		}
 	}
 	slices.SortStableFunc(c.columns, func(a, b *column) int {
 		return cmp.Or(cmp.Compare(a.position, b.position), cmp.Compare(a.firstSeen, b.firstSeen))
 	})
-	t := &Table{Summary: c.listing.summarise(), edits: onceEach(c.edits), columns: c.columns}
+	t := &Table{Summary: c.stats.summarise(), edits: deduplicate(c.edits), columns: c.columns}
 	t.copied = len(t.edits) > 0 && t.edits[0].is(schemas.OpCreateDatasheet) && !t.beginsEmpty()
 	t.findCompleteEdits()
 	t.findRollbacks(c.notices)
-	t.findUnread(c.others)
+	t.findUnknownEdits(c.others)
 	t.pairColumns(present)
-	t.findFills()
-	t.dropDoubtfulParts()
-	t.link()
-	t.placeAsides(c.others)
+	t.findColumnOps()
+	t.dropDoubtfulBulkRows()
+	t.linkRows()
+	t.placeExtras(c.others)
 	return t
 }
 
-func (c *collector) name(names map[string]string) {
+func (c *collector) applyNames(names map[string]string) {
 	for code, name := range names {
 		if col := c.byCode[strings.ToUpper(code)]; col != nil {
 			col.Name = &name
@@ -251,18 +253,18 @@ func (c *collector) name(names map[string]string) {
 	}
 }
 
-// onceEach sorts edits by number. Of one that was published again it keeps the
+// deduplicate sorts edits by number. Of one that was published again it keeps the
 // first, unless the later is the same WAL row and has the old values as well.
-func onceEach(edits []*edit) []*edit {
+func deduplicate(edits []*edit) []*edit {
 	slices.SortStableFunc(edits, func(a, b *edit) int { return cmp.Compare(a.num, b.num) })
 	once := edits[:0]
 	for _, e := range edits {
 		if len(once) == 0 || once[len(once)-1].num != e.num {
 			once = append(once, e)
 		} else if first := once[len(once)-1]; e.contradicts(first) {
-			first.altered = true
-		} else if e.rowID != nil && (first.rowID == nil || e.joined() && !first.joined()) || e.parts != nil && first.parts == nil {
-			e.late, e.altered, e.published = first.late, first.altered, first.published
+			first.republished = true
+		} else if e.rowID != nil && (first.rowID == nil || e.hasOldValues() && !first.hasOldValues()) || e.bulkRows != nil && first.bulkRows == nil {
+			e.late, e.republished, e.published = first.late, first.republished, first.published
 			once[len(once)-1] = e
 		}
 	}

@@ -15,20 +15,23 @@ func (c *collector) addCatalogColumns() (present []*column) {
 	for _, e := range c.others {
 		switch d := value(e.DDL); d.Op {
 		case schemas.OpTableSeen, schemas.OpTableCreated, schemas.OpTableReplaced:
-			codes, dropped = nil, dropped || d.Op == schemas.OpTableReplaced
+			codes = nil
+			dropped = dropped || d.Op == schemas.OpTableReplaced
 			for _, col := range d.TableColumns {
 				codes = append(codes, col.ColumnName)
 			}
 		case schemas.OpColumnAdded, schemas.OpColumnSeen:
 			codes = append(codes, value(d.ColumnName))
 		case schemas.OpColumnDropped:
-			codes, dropped = slices.DeleteFunc(codes, func(code string) bool { return code == value(d.ColumnName) }), true
+			codes = slices.DeleteFunc(codes, func(code string) bool { return code == value(d.ColumnName) })
+			dropped = true
 		}
 	}
 	for i, code := range codes {
 		if code != "" && !source.IsSystemColumn(code) {
 			col := c.column(code, never)
-			col.position, present = i+1, append(present, col)
+			col.position = i + 1
+			present = append(present, col)
 		}
 	}
 	if dropped {
@@ -47,7 +50,7 @@ func (t *Table) pairColumns(present []*column) {
 			ops = append(ops, e)
 		}
 	}
-	if t.copied || len(t.unread) > 0 || len(ops) != len(present) || len(present) != len(t.columns) {
+	if t.copied || len(t.unknownEdits) > 0 || len(ops) != len(present) || len(present) != len(t.columns) {
 		return
 	}
 	for i, e := range ops {
@@ -58,11 +61,12 @@ func (t *Table) pairColumns(present []*column) {
 		}
 	}
 	for i, e := range ops {
-		e.column, present[i].firstSeen, present[i].dated = present[i], e.num, true
+		e.column = present[i]
+		e.column.firstSeen, e.column.creationKnown = e.num, true
 	}
 	// What a formula filled in afterwards, an earlier edit did not write.
 	for _, e := range t.edits {
-		for _, own := range append(slices.Clip(e.parts), e) {
+		for _, own := range append(slices.Clip(e.bulkRows), e) {
 			own.changes = slices.DeleteFunc(own.changes, func(c change) bool { return e.num < c.column.firstSeen })
 		}
 	}

@@ -29,18 +29,19 @@ func (t *Table) Entries(f Filter) (entries iter.Seq[Entry], notes []string, _ er
 				undecided++
 			}
 		}
-		if s.rows = rows; undecided > 0 {
+		s.rows = rows
+		if undecided > 0 {
 			notes = append(notes, undecidedNote(undecided))
 		}
 	}
-	reach := reachOf(s.rows)
+	reach := extentOf(s.rows)
 	return func(yield func(Entry) bool) {
-		asides := t.asides
+		extras := t.extras
 		var batch []Entry
 		for i := 0; i <= len(t.edits); i++ {
-			for batch = batch[:0]; len(asides) > 0 && asides[0].before == i; asides = asides[1:] {
-				if t.showsAside(s, asides[0]) {
-					batch = append(batch, asides[0].Entry)
+			for batch = batch[:0]; len(extras) > 0 && extras[0].before == i; extras = extras[1:] {
+				if t.showsExtra(s, extras[0]) {
+					batch = append(batch, extras[0].Entry)
 				}
 			}
 			if i < len(t.edits) && t.showsEdit(s, reach, i) {
@@ -55,26 +56,30 @@ func (t *Table) Entries(f Filter) (entries iter.Seq[Entry], notes []string, _ er
 	}, notes, nil
 }
 
-// A reach is where edits that name no row can concern some selected rows.
-type reach struct {
+// A rowExtent says which edits that name no row can concern the selected rows: a
+// bulk copy that one came from, a formula after one began, and a deletion after
+// one was last seen.
+type rowExtent struct {
 	origins map[int64]bool // the edits that they may have been copied in by
 	first   int64          // their earliest edit
-	// quiet is the earliest edit that is the last of a row, and did not delete it.
-	quiet int64
+	// firstSurvivor is the earliest edit that is the last of a row, and did not delete it.
+	firstSurvivor int64
 }
 
-func reachOf(rows map[*row]bool) reach {
-	r := reach{map[int64]bool{}, never, never}
+func extentOf(rows map[*row]bool) rowExtent {
+	r := rowExtent{map[int64]bool{}, never, never}
 	for row := range rows {
 		if len(row.edits) == 0 {
 			continue
 		}
 		first, last := row.edits[0], row.edits[len(row.edits)-1]
-		if r.first = min(r.first, first.num); first.hasPrev {
-			r.origins[first.prev], r.first = true, min(r.first, first.prev)
+		r.first = min(r.first, first.num)
+		if first.hasPrev {
+			r.origins[first.prev] = true
+			r.first = min(r.first, first.prev)
 		}
 		if !last.is(schemas.OpDeleteRow) {
-			r.quiet = min(r.quiet, last.num)
+			r.firstSurvivor = min(r.firstSurvivor, last.num)
 		}
 	}
 	return r
@@ -87,7 +92,7 @@ func (t *Table) timeOf(i int) *time.Time {
 	return t.edits[i].time()
 }
 
-func (t *Table) showsEdit(s *selection, r reach, i int) bool {
+func (t *Table) showsEdit(s *selection, r rowExtent, i int) bool {
 	e := t.edits[i].listed()
 	earliest, latest := e.time(), e.time()
 	if !e.hasTime {
@@ -102,13 +107,13 @@ func (t *Table) showsEdit(s *selection, r reach, i int) bool {
 	case e.row != nil:
 		return s.hasRow(e.row)
 	case e.is(schemas.OpDeleteRow):
-		return s.rows == nil || r.quiet < e.num
+		return s.rows == nil || r.firstSurvivor < e.num
 	case e.isColumnOp() && s.columns != nil && !s.mayMake(e):
 		return false
 	case e.isColumnOp():
 		return s.rows == nil || t.isBulk(e) && r.first < e.num
 	case t.isBulk(e):
-		return len(s.Rows) == 0 || r.origins[e.num] || e.parts != nil
+		return len(s.Rows) == 0 || r.origins[e.num] || e.bulkRows != nil
 	}
 	return s.rows == nil && s.columns == nil
 }
@@ -124,8 +129,8 @@ func (s *selection) mayMake(e *edit) bool {
 	return false
 }
 
-func (t *Table) showsAside(s *selection, a aside) bool {
-	if a.hides {
+func (t *Table) showsExtra(s *selection, a extraEntry) bool {
+	if a.hidesEdits {
 		return s.overlaps(t.timeOf(a.before-1), t.timeOf(a.before)) || a.At != nil && s.overlaps(a.At, a.At)
 	}
 	if !s.overlaps(&a.when, &a.when) || !s.hasActor(a.Actor) || s.rows != nil {
@@ -144,12 +149,9 @@ func (t *Table) appendEdit(entries []Entry, s *selection, e *edit) []Entry {
 		Kind: schemas.KindEdit, EditNum: new(e.num), At: e.time(), Actor: e.actor, Op: e.op,
 		Bulk: t.isBulk(e), Late: e.late, RolledBack: e.rolledBack != "", Detail: t.detail(e),
 	}
-	if !e.is(schemas.OpAppendFromQuery) || e.parts == nil {
-		return t.appendCells(entries, s, e, whole)
-	}
-	for _, part := range e.parts {
-		if s.hasRow(part.row) {
-			entries = t.appendCells(entries, s, part, whole)
+	for _, one := range e.perRow() {
+		if one == e || s.hasRow(one.row) {
+			entries = t.appendCells(entries, s, one, whole)
 		}
 	}
 	return entries
@@ -172,7 +174,8 @@ func (t *Table) appendCells(entries []Entry, s *selection, e *edit, whole Entry)
 		cell := whole
 		if c.old.isUnknown() {
 			var from *edit
-			if c.old, from = t.before(e, c.column); from != nil && !c.old.isUnknown() {
+			c.old, from = t.valueBefore(e, c.column)
+			if from != nil && !c.old.isUnknown() {
 				cell.OldFromEdit = new(from.num)
 			}
 		}
@@ -193,7 +196,7 @@ func (t *Table) changesOf(e *edit) []change {
 	}
 	changes := slices.Clone(e.changes)
 	for _, col := range t.columns {
-		if v, _ := t.before(e, col); e.changeOf(col) == nil && v != null && !v.isUnknown() {
+		if v, _ := t.valueBefore(e, col); e.changeOf(col) == nil && v != null && !v.isUnknown() {
 			changes = append(changes, change{col, unknown, null})
 		}
 	}
@@ -209,9 +212,9 @@ func (t *Table) detail(e *edit) string {
 	}
 	say(e.rolledBack != "", e.rolledBack)
 	say(e.columnType != nil, "type "+value(e.columnType))
-	say(e.is(schemas.OpAppendFromQuery) && e.parts == nil, "bulk copy: its rows are not in the feed")
-	say(e.is(schemas.OpAddColumnFromFormula) && e.parts == nil, "bulk copy: the formula's values are not in the feed")
-	say(e.parts != nil, "bulk copy of "+count(len(e.parts), "row"))
+	say(e.is(schemas.OpAppendFromQuery) && e.bulkRows == nil, "bulk copy: its rows are not in the feed")
+	say(e.is(schemas.OpAddColumnFromFormula) && e.bulkRows == nil, "bulk copy: the formula's values are not in the feed")
+	say(e.bulkRows != nil, "bulk copy of "+plural(len(e.bulkRows), "row"))
 	say(t.copied && e == t.edits[0], "bulk copy, if it duplicated a table: any rows that it began with are not in the feed")
 	say(!e.understood(), "not understood: it may have changed anything")
 	say(e.is(schemas.OpDeleteRow) && e.row == nil, "the feed does not say which row")

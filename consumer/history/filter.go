@@ -44,7 +44,7 @@ func (s *selection) hasRow(r *row) bool { return s.rows == nil || s.rows[r] }
 func (s *selection) hasActor(actor *string) bool {
 	return len(s.Actors) == 0 || actor != nil && slices.ContainsFunc(s.Actors, func(asked string) bool {
 		user, _, _ := strings.Cut(*actor, "@")
-		matches, _ := path.Match(fold(asked), fold(*actor)) // a malformed pattern can still be equal
+		matches, _ := path.Match(foldCase(asked), foldCase(*actor)) // a malformed pattern can still be equal
 		return matches || strings.EqualFold(asked, *actor) || strings.EqualFold(asked, user)
 	})
 }
@@ -61,10 +61,12 @@ func (t *Table) selection(f Filter) (*selection, error) {
 		return nil, refusal.Setting(errors.New("--from is not before --until"), "give the earlier time to --from")
 	}
 	var err error
-	if s.columns, err = findAll(f.Columns, t.findColumns); err != nil {
+	s.columns, err = findAll(f.Columns, t.findColumns)
+	if err != nil {
 		return nil, err
 	}
-	if s.rows, err = findAll(f.Rows, t.findRow); err != nil {
+	s.rows, err = findAll(f.Rows, t.findRow)
+	if err != nil {
 		return nil, err
 	}
 	for _, text := range f.Where {
@@ -105,7 +107,7 @@ func findAll[T comparable](names []string, find func(string) ([]T, error)) (all 
 func (t *Table) findColumns(name string) (found []*column, _ error) {
 	var names []string
 	for _, col := range t.columns {
-		if fold(name) == fold(col.ID) || fold(name) == fold(col.label()) {
+		if foldCase(name) == foldCase(col.ID) || foldCase(name) == foldCase(col.label()) {
 			found = append(found, col)
 		}
 		names = append(names, col.label())
@@ -123,10 +125,10 @@ func (t *Table) findColumns(name string) (found []*column, _ error) {
 func (t *Table) findRow(name string) ([]*row, error) {
 	var started []*row
 	for _, r := range t.rows {
-		if spelling(r.id) == spelling(name) {
+		if canonicalID(r.id) == canonicalID(name) {
 			return []*row{r}, nil
 		}
-		if name != "" && !strings.HasPrefix(name, "#") && strings.HasPrefix(fold(r.id), fold(name)) {
+		if name != "" && !strings.HasPrefix(name, "#") && strings.HasPrefix(foldCase(r.id), foldCase(name)) {
 			started = append(started, r)
 		}
 	}
@@ -136,7 +138,7 @@ func (t *Table) findRow(name string) ([]*row, error) {
 		}
 	}
 	if len(started) != 1 {
-		return nil, refusal.Setting(fmt.Errorf("%s names %s of this input table", quote(name), count(len(started), "row")),
+		return nil, refusal.Setting(fmt.Errorf("%s names %s of this input table", quote(name), plural(len(started), "row")),
 			"give a row as its history shows it, or '#N' for the row that edit N changed")
 	}
 	return started, nil
@@ -172,7 +174,7 @@ func (all conditions) test(values func(*column) []Value) (match, sure bool) {
 }
 
 func undecidedNote(rows int) string {
-	return count(rows, "row") + " left out that could match --where: a value there is unknown, masked or truncated."
+	return plural(rows, "row") + " left out that could match --where: a value there is unknown, masked or truncated."
 }
 
 // everHeld returns each value that the feed shows a cell to have had.
@@ -201,8 +203,8 @@ func (t *Table) everHeld(r *row, col *column) (values []Value) {
 		}
 	}
 	for _, f := range t.formulas {
-		if i := through(r.edits, f.num); i > 0 && !r.edits[i-1].is(schemas.OpDeleteRow) && !t.kept(col, f.num-1, f.num) {
-			v, _ := t.computed(r.edits[i-1], col, f.num)
+		if i := countUpTo(r.edits, f.num); i > 0 && !r.edits[i-1].is(schemas.OpDeleteRow) && !t.noFormulaBetween(col, f.num-1, f.num) {
+			v, _ := t.formulaValue(r.edits[i-1], col, f.num)
 			values = append(values, v)
 		}
 	}

@@ -10,8 +10,8 @@ import (
 	"github.com/auditfeed/auditfeed/internal/inert"
 )
 
-// widest is how many terminal cells a text takes before it is clipped.
-const widest = 40
+// maxWidth is how many terminal cells a text takes before it is clipped.
+const maxWidth = 40
 
 // width is in terminal cells, of which East Asian characters take two.
 func width(text string) int {
@@ -25,17 +25,18 @@ func width(text string) int {
 
 // clip cuts between characters as a reader sees them, and says if it did.
 func clip(text string) (_ string, cut bool) {
-	if len(text) <= widest {
+	if len(text) <= maxWidth {
 		return text, false
 	}
 	used, end, state := 0, 0, -1
 	for rest := text; rest != ""; {
 		var w int
 		_, rest, w, state = uniseg.FirstGraphemeClusterInString(rest, state)
-		if used += w; used > widest {
+		used += w
+		if used > maxWidth {
 			return text[:end], true
 		}
-		if used < widest { // room for the ellipsis
+		if used < maxWidth { // room for the ellipsis
 			end = len(text) - len(rest)
 		}
 	}
@@ -54,12 +55,13 @@ func writeGrid(w *bufio.Writer, header []string, lines iter.Seq[[]string]) {
 	var b []byte
 	write := func(line []string) bool {
 		b = b[:0]
-		owed := 0
+		padding := 0
 		for i, field := range line {
 			if field != "" {
-				b, owed = append(append(b, strings.Repeat(" ", owed)...), field...), 0
+				b = append(append(b, strings.Repeat(" ", padding)...), field...)
+				padding = 0
 			}
-			owed += max(0, widths[i]-width(field)) + 2
+			padding += max(0, widths[i]-width(field)) + 2
 		}
 		_, err := w.Write(append(b, '\n'))
 		return err == nil // w keeps the error for Flush

@@ -1,10 +1,6 @@
 // Package history tells, from a feed alone, who changed which cell of an input
 // table, and what the table held after any edit.
 //
-//	table, err := history.Load(ctx, reader, "Sales forecast", history.Options{})
-//	...
-//	entries, err := table.Entries(history.Filter{Columns: []string{"Region"}})
-//
 // It never guesses: what the feed does not settle is marked unknown.
 package history
 

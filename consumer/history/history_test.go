@@ -215,7 +215,8 @@ func TestConfiguredNamesBeatThoseInEvents(t *testing.T) {
 	})
 	check(t, err)
 	s, err := table.At(9, history.Filter{Columns: []string{"area", "amount"}})
-	if check(t, err); len(s.Columns) != 2 || *s.Columns[0].Name != "Area" || *s.Columns[1].Name != "Amount" {
+	check(t, err)
+	if len(s.Columns) != 2 || *s.Columns[0].Name != "Area" || *s.Columns[1].Name != "Amount" {
 		t.Errorf("got %+v", s.Columns)
 	}
 }

@@ -33,12 +33,12 @@ func List(ctx context.Context, f Feed) ([]Summary, error) {
 // title it reads the feed twice.
 func Load(ctx context.Context, f Feed, idOrTitle string, opts Options) (*Table, error) {
 	reading := consumer.Options{Streams: []string{feed.Edits, feed.DDL}}
-	all, t := catalog{}, newCollector(spelling(idOrTitle))
+	all, t := catalog{}, newCollector(canonicalID(idOrTitle))
 	if err := read(ctx, f, reading, func(e *schemas.Event) { all.add(e); t.add(e) }); err != nil {
 		return nil, err
 	}
 	if !t.found {
-		dsID, err := find(all.summaries(), idOrTitle)
+		dsID, err := findTable(all.summaries(), idOrTitle)
 		if err != nil {
 			return nil, err
 		}
@@ -60,9 +60,9 @@ func read(ctx context.Context, f Feed, opts consumer.Options, each func(*schemas
 	})
 }
 
-// spelling returns a UUID as events spell it, also from its bytes as a SQL
+// canonicalID returns a UUID as events spell it, also from its bytes as a SQL
 // client shows them, or from the name of one of its tables.
-func spelling(id string) string {
+func canonicalID(id string) string {
 	bare := strings.ToLower(strings.TrimSpace(id))
 	for _, prefix := range []string{"sigds_", "wal_ds_", "0x", `\x`} {
 		bare = strings.TrimPrefix(bare, prefix)
@@ -74,26 +74,27 @@ func spelling(id string) string {
 }
 
 // A catalog is what is kept of every input table, by ds_id.
-type catalog map[string]*listing
+type catalog map[string]*tableStats
 
-type listing struct {
+type tableStats struct {
 	numbers            map[int64]uint64 // a bit for each edit, since a reset repeats them
 	titles             map[string]bool
-	title, url, editor latest
+	title, url, editor latestText
 	summary            Summary
 }
 
-// latest is a text as the highest edit that has one gives it.
-type latest struct {
+// latestText is a text as the highest edit that has one gives it.
+type latestText struct {
 	editNum int64
 	text    *string
 }
 
-func (l *latest) offer(editNum int64, text *string) {
+func (l *latestText) update(editNum int64, text *string) {
 	if text == nil || l.text != nil && editNum < l.editNum {
 		return
 	}
-	if l.editNum = editNum; l.text == nil || *l.text != *text {
+	l.editNum = editNum
+	if l.text == nil || *l.text != *text {
 		l.text = clone(text)
 	}
 }
@@ -112,20 +113,21 @@ func (c catalog) add(e *schemas.Event) {
 	}
 	l := c[*e.DSID]
 	if l == nil {
-		l = newListing(*e.DSID)
+		l = newTableStats(*e.DSID)
 		c[l.summary.DSID] = l
 	}
 	l.add(e)
 }
 
-func newListing(dsID string) *listing {
-	return &listing{numbers: map[int64]uint64{}, titles: map[string]bool{}, summary: Summary{DSID: strings.Clone(dsID)}}
+func newTableStats(dsID string) *tableStats {
+	return &tableStats{numbers: map[int64]uint64{}, titles: map[string]bool{}, summary: Summary{DSID: strings.Clone(dsID)}}
 }
 
-func (l *listing) add(e *schemas.Event) {
+func (l *tableStats) add(e *schemas.Event) {
 	s, n := &l.summary, e.Edit.EditNum
 	if s.Edits == 0 || n > s.LastEditNum {
-		if s.LastEditNum, s.LastEditAt = n, nil; e.OccurredAt != nil {
+		s.LastEditNum, s.LastEditAt = n, nil
+		if e.OccurredAt != nil {
 			s.LastEditAt = new(e.OccurredAt.UTC())
 		}
 	}
@@ -136,12 +138,12 @@ func (l *listing) add(e *schemas.Event) {
 	if title := e.Edit.TableTitle; title != nil && !l.titles[*title] {
 		l.titles[strings.Clone(*title)] = true
 	}
-	l.title.offer(n, e.Edit.TableTitle)
-	l.url.offer(n, e.Edit.URL)
-	l.editor.offer(n, e.Actor)
+	l.title.update(n, e.Edit.TableTitle)
+	l.url.update(n, e.Edit.URL)
+	l.editor.update(n, e.Actor)
 }
 
-func (l *listing) summarise() Summary {
+func (l *tableStats) summarise() Summary {
 	s := l.summary
 	s.Title, s.URL, s.OtherTitles = l.title.text, l.url.text, []string{}
 	if l.editor.editNum == s.LastEditNum {
@@ -161,19 +163,19 @@ func (c catalog) summaries() []Summary {
 		all = append(all, l.summarise())
 	}
 	slices.SortFunc(all, func(a, b Summary) int {
-		return cmp.Or(cmp.Compare(fold(value(a.Title)), fold(value(b.Title))), cmp.Compare(a.DSID, b.DSID))
+		return cmp.Or(cmp.Compare(foldCase(value(a.Title)), foldCase(value(b.Title))), cmp.Compare(a.DSID, b.DSID))
 	})
 	return all
 }
 
-// fold makes texts equal that differ only in case or in the space around them.
-func fold(text string) string { return strings.ToLower(strings.ToUpper(strings.TrimSpace(text))) }
+// foldCase makes texts equal that differ only in case or in the space around them.
+func foldCase(text string) string { return strings.ToLower(strings.ToUpper(strings.TrimSpace(text))) }
 
 // shortestID is how much of an id stands for the whole.
 const shortestID = 8
 
-// find returns the one table that has had a title, or whose id starts so.
-func find(tables []Summary, asked string) (dsID string, err error) {
+// findTable returns the one table that has had a title, or whose id starts so.
+func findTable(tables []Summary, asked string) (dsID string, err error) {
 	if len(tables) == 0 {
 		return "", refusal.Setting(errors.New("the feed has no edits"), "check --feed, or give --archive if they have expired")
 	}
@@ -184,9 +186,9 @@ func find(tables []Summary, asked string) (dsID string, err error) {
 		if s.Title != nil {
 			titles = append([]string{*s.Title}, titles...)
 		}
-		if slices.ContainsFunc(titles, func(title string) bool { return fold(title) == fold(asked) }) {
+		if slices.ContainsFunc(titles, func(title string) bool { return foldCase(title) == foldCase(asked) }) {
 			titled = append(titled, s)
-		} else if len(asked) >= shortestID && strings.HasPrefix(fold(s.DSID), fold(asked)) {
+		} else if len(asked) >= shortestID && strings.HasPrefix(foldCase(s.DSID), foldCase(asked)) {
 			prefixed = append(prefixed, s)
 		}
 		names = append(append(names, titles...), s.DSID)
@@ -203,30 +205,30 @@ func find(tables []Summary, asked string) (dsID string, err error) {
 	}
 	fix := "give one's id:"
 	for _, s := range titled {
-		fix += fmt.Sprintf("\n  %s  now %s, %s", inert.Terminal(s.DSID), quote(value(s.Title)), count(s.Edits, "edit"))
+		fix += fmt.Sprintf("\n  %s  now %s, %s", inert.Terminal(s.DSID), quote(value(s.Title)), plural(s.Edits, "edit"))
 	}
 	return "", refusal.Setting(fmt.Errorf("%d input tables match %s", len(titled), quote(asked)), fix)
 }
 
 // nearest prefers a name that contains what was asked for. names is not empty.
 func nearest(asked string, names []string) string {
-	asked = fold(inert.Clip(asked, quoted))
+	asked = foldCase(inert.Clip(asked, maxQuoted))
 	distance := func(name string) int {
-		name = fold(inert.Clip(name, quoted))
+		name = foldCase(inert.Clip(name, maxQuoted))
 		if strings.Contains(name, asked) {
-			return len(name) - 4*quoted
+			return len(name) - 4*maxQuoted
 		}
 		return levenshtein.ComputeDistance(asked, name)
 	}
 	return slices.MinFunc(names, func(a, b string) int { return cmp.Compare(distance(a), distance(b)) })
 }
 
-// quoted is how many characters of a name an error shows.
-const quoted = 100
+// maxQuoted is how many characters of a name an error shows.
+const maxQuoted = 100
 
-func quote(name string) string { return `"` + inert.Terminal(inert.Clip(name, quoted)) + `"` }
+func quote(name string) string { return `"` + inert.Terminal(inert.Clip(name, maxQuoted)) + `"` }
 
-func count[N int | int64](n N, noun string) string {
+func plural[N int | int64](n N, noun string) string {
 	if n != 1 {
 		noun += "s"
 	}

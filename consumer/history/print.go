@@ -39,7 +39,7 @@ func (f Format) WriteList(out io.Writer, tables []Summary) error {
 	case CSV:
 		fmt.Fprintln(w, "ds_id,title,url,edit_count,last_edit_num,last_editor,last_edit_at")
 		for _, s := range tables {
-			if err := writeCSV(w, &s.DSID, s.Title, s.URL, decimal(&s.Edits), decimal(&s.LastEditNum), s.LastEditor, instant(s.LastEditAt)); err != nil {
+			if err := writeCSV(w, &s.DSID, s.Title, s.URL, decimal(&s.Edits), decimal(&s.LastEditNum), s.LastEditor, formatRFC3339(s.LastEditAt)); err != nil {
 				return err
 			}
 		}
@@ -47,7 +47,7 @@ func (f Format) WriteList(out io.Writer, tables []Summary) error {
 		var lines [][]string
 		for _, s := range tables {
 			lines = append(lines, []string{
-				inert.Terminal(s.DSID), f.name(s.Title), *decimal(&s.Edits), f.name(s.LastEditor), clock(s.LastEditAt), inert.Terminal(value(s.URL)),
+				inert.Terminal(s.DSID), f.name(s.Title), *decimal(&s.Edits), f.name(s.LastEditor), formatSeconds(s.LastEditAt), inert.Terminal(value(s.URL)),
 			})
 		}
 		writeGrid(w, []string{"ID", "TITLE", "EDITS", "LAST EDITOR", "LAST EDIT (UTC)", "LINK"}, slices.Values(lines))
@@ -64,14 +64,14 @@ func (f Format) WriteEntries(out io.Writer, t *Table, entries iter.Seq[Entry]) e
 	case CSV:
 		fmt.Fprintln(w, "kind,edit_num,occurred_at,actor,op,row,column_id,column_name,old_value,old_state,new_value,new_state,old_from_edit,bulk,late,detail")
 		for e := range entries {
-			if err := writeCSV(w, &e.Kind, decimal(e.EditNum), instant(e.At), e.Actor, e.Op, e.Row, e.ColumnID, e.ColumnName,
+			if err := writeCSV(w, &e.Kind, decimal(e.EditNum), formatRFC3339(e.At), e.Actor, e.Op, e.Row, e.ColumnID, e.ColumnName,
 				e.OldValue, csvState(e.OldValue, e.OldState), e.NewValue, csvState(e.NewValue, e.NewState), decimal(e.OldFromEdit),
 				new(strconv.FormatBool(e.Bulk)), new(strconv.FormatBool(e.Late)), &e.Detail); err != nil {
 				return err
 			}
 		}
 	default:
-		fmt.Fprintf(w, "%s, %s\n", heading(t.Title, t.DSID), count(t.Edits, "edit"))
+		fmt.Fprintf(w, "%s, %s\n", heading(t.Title, t.DSID), plural(t.Edits, "edit"))
 		if len(t.OtherTitles) > 0 {
 			fmt.Fprintln(w, "Also titled:", inert.Terminal(strings.Join(t.OtherTitles, "; ")))
 		}
@@ -89,7 +89,7 @@ func (f Format) WriteEntries(out io.Writer, t *Table, entries iter.Seq[Entry]) e
 }
 
 func (f Format) line(e Entry, short func(string) string) []string {
-	line := []string{"", clock(e.At), f.name(e.Actor), f.name(e.Op), short(value(e.Row)), "", "", "", inert.Terminal(e.Detail)}
+	line := []string{"", formatSeconds(e.At), f.name(e.Actor), f.name(e.Op), short(value(e.Row)), "", "", "", inert.Terminal(e.Detail)}
 	if e.Kind == schemas.KindEdit {
 		line[0] = editName(*e.EditNum)
 	} else {
@@ -142,7 +142,8 @@ func (f Format) WriteSnapshot(out io.Writer, t *Table, s *Snapshot) error {
 			for _, c := range s.Columns {
 				line = append(line, f.cell(r.Cells[c.ID]))
 			}
-			if line = append(line, ""); r.MayBeGone {
+			line = append(line, "")
+			if r.MayBeGone {
 				line[len(line)-1] = "-- may be gone"
 			}
 			if !yield(line) {
@@ -182,7 +183,7 @@ func (f Format) shortener(t *Table) func(string) string {
 	}
 	ids := make([]string, len(t.rows))
 	for i, r := range t.rows {
-		ids[i] = fold(r.id)
+		ids[i] = foldCase(r.id)
 	}
 	slices.Sort(ids)
 	n := shortestID
@@ -234,14 +235,14 @@ func (f Format) cell(v Value) string {
 
 var escaper = strings.NewReplacer(`\`, `\\`, `"`, `\"`)
 
-func clock(t *time.Time) string {
+func formatSeconds(t *time.Time) string {
 	if t == nil {
 		return "?"
 	}
 	return t.Format(time.DateTime)
 }
 
-func instant(t *time.Time) *string {
+func formatRFC3339(t *time.Time) *string {
 	if t == nil {
 		return nil
 	}

@@ -57,7 +57,8 @@ func TestEveryFormatTellsTheStatesApartAndIsInert(t *testing.T) {
 			check(t, os.WriteFile(path, got.Bytes(), 0o600))
 		}
 		want, err := os.ReadFile(path)
-		if check(t, err); !bytes.Equal(got.Bytes(), want) {
+		check(t, err)
+		if !bytes.Equal(got.Bytes(), want) {
 			t.Errorf("%s differs from %s:\n%s", name, path, &got)
 		}
 	}

@@ -167,7 +167,8 @@ func (o *oracle) soundEntries(mustKnow func(e sigma.Edit, code string) bool) (ce
 		if *got.EditNum < last {
 			o.Fatalf("#%d follows #%d", *got.EditNum, last)
 		}
-		if last = *got.EditNum; got.OldState == nil {
+		last = *got.EditNum
+		if got.OldState == nil {
 			continue
 		}
 		e, code := o.edits[last-1], *got.ColumnID
@@ -249,7 +250,8 @@ func (o *oracle) reached(n int64) (cells int) {
 			if !o.set(id, code, n) {
 				continue
 			}
-			if cells++; !same(r.Cells[code], value) {
+			cells++
+			if !same(r.Cells[code], value) {
 				o.Fatalf("after #%d, %s of row %s is %s, want %+v", n, code, id, show(r.Cells[code]), value)
 			}
 		}

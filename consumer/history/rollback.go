@@ -38,13 +38,13 @@ func isReplacement(e *schemas.Event) bool {
 // been, rolled back.
 func (t *Table) findRollbacks(notices []walNotice) {
 	for i, e := range t.edits {
-		if e.altered {
+		if e.republished {
 			t.rollBack(i, whyRepublished)
 		}
 	}
 	missing := make([]bool, len(t.edits))
 	for _, n := range notices {
-		published := t.edits[:through(t.edits, n.lastEdit)]
+		published := t.edits[:countUpTo(t.edits, n.lastEdit)]
 		switch n.Notice.NoticeType {
 		case schemas.NoticeConflict:
 			t.noteReplacement(published, n.Event)
@@ -76,7 +76,7 @@ func (t *Table) noteReplacement(published []*edit, notice *schemas.Event) {
 		return
 	}
 	num := *notice.Notice.FirstEditNum
-	i := through(published, num) - 1
+	i := countUpTo(published, num) - 1
 	if i < 0 || published[i].num != num {
 		return
 	}
@@ -103,7 +103,7 @@ func (t *Table) noteRemoval(missing []bool) {
 // setInRanges sets the flag of each of the edits whose number is in a range.
 func setInRanges(flags []bool, edits []*edit, ranges []schemas.EditRange, to bool) {
 	for _, r := range ranges {
-		for i := through(edits, r.LastEditNum) - 1; i >= 0 && edits[i].num >= r.FirstEditNum; i-- {
+		for i := countUpTo(edits, r.LastEditNum) - 1; i >= 0 && edits[i].num >= r.FirstEditNum; i-- {
 			flags[i] = to
 		}
 	}
@@ -129,8 +129,8 @@ func (t *Table) forgetRolledBackColumns() {
 	}
 	for _, e := range t.edits {
 		see(e.column, e.num)
-		for _, part := range e.perRow() {
-			for _, c := range part.changes {
+		for _, one := range e.perRow() {
+			for _, c := range one.changes {
 				see(c.column, e.num)
 			}
 		}
@@ -150,13 +150,13 @@ func (t *Table) linkRolledBack(byID map[string]*row) {
 				continue
 			}
 			id := cmp.Or(value(e.rowID), editName(e.num))
-			e.row = byID[spelling(id)]
+			e.row = byID[canonicalID(id)]
 			if prev := t.edit(e.prev); e.row == nil && e.hasPrev && prev != nil {
 				e.row = prev.listed().row
 			}
 			if e.row == nil {
 				e.row = &row{id: id}
-				byID[spelling(id)] = e.row
+				byID[canonicalID(id)] = e.row
 				t.rows = append(t.rows, e.row)
 			}
 			e.row.rolledBack = append(e.row.rolledBack, e)
@@ -167,13 +167,13 @@ func (t *Table) linkRolledBack(byID map[string]*row) {
 // listed returns the edit that was published, of which e may be the placeholder.
 func (e *edit) listed() *edit { return cmp.Or(e.original, e) }
 
-// noteUnread says which edits up to s's the feed lacks, and which were rolled back.
-func (t *Table) noteUnread(s *Snapshot) {
+// noteUnknownEdits says which edits up to s's the feed lacks, and which were rolled back.
+func (t *Table) noteUnknownEdits(s *Snapshot) {
 	var lacking, replaced, doubtful spans
-	for _, unread := range t.unread.upTo(s.EditNum) {
-		switch e := t.edit(unread.first); {
+	for _, numbers := range t.unknownEdits.upTo(s.EditNum) {
+		switch e := t.edit(numbers.first); {
 		case e == nil || e.original == nil:
-			lacking = append(lacking, unread)
+			lacking = append(lacking, numbers)
 		case e.original.rolledBack == whyReplaced:
 			replaced.extend(e.num)
 		default:

@@ -22,11 +22,11 @@ func (t *Table) AtTime(when time.Time, f Filter) (*Snapshot, error) {
 		return nil, errNoEdits
 	}
 	limit := when.UnixMilli()
-	n := t.madeBy(0, limit)
+	n := t.countMadeBy(0, limit)
 	at := max(t.edits[0].num, math.MinInt64+1) - 1
 	if n > 0 {
 		at = t.edits[n-1].num
-	} else if _, cut := t.hole(0); cut {
+	} else if _, cut := t.gapBefore(0); cut {
 		return nil, refusal.Setting(fmt.Errorf("the feed's edits of this input table begin after that time, at %s", editName(t.edits[0].num)),
 			"give a later time, or --archive if the earlier ones have expired")
 	}
@@ -34,8 +34,8 @@ func (t *Table) AtTime(when time.Time, f Filter) (*Snapshot, error) {
 	if err != nil || n == len(t.edits) {
 		return s, err
 	}
-	if hole, ok := t.hole(n); ok {
-		s.note("The feed lacks the next edits (%s), which may have been made by then.", hole)
+	if gap, ok := t.gapBefore(n); ok {
+		s.note("The feed lacks the next edits (%s), which may have been made by then.", gap)
 	}
 	if !t.edits[n].hasTime {
 		s.note("The next edit, %s, has no time, and may have been made by then.", editName(t.edits[n].num))
@@ -52,9 +52,9 @@ func (t *Table) AtTime(when time.Time, f Filter) (*Snapshot, error) {
 	return s, nil
 }
 
-// madeBy returns how many edits count as made by a time, given that n do. One
+// countMadeBy returns how many edits count as made by a time, given that n do. One
 // with no timestamp counts if a later one does, or if it was published by then.
-func (t *Table) madeBy(n int, millis int64) int {
+func (t *Table) countMadeBy(n int, millis int64) int {
 	for i := n; i < len(t.edits); i++ {
 		e := t.edits[i]
 		if e.hasTime && e.at > millis {
@@ -83,19 +83,20 @@ func (t *Table) At(editNum int64, f Filter) (*Snapshot, error) {
 	}
 	at := min(editNum, t.LastEditNum)
 	s := &Snapshot{DSID: t.DSID, Title: t.Title, EditNum: at, Columns: []Column{}, Rows: []Row{}, Notes: []string{}}
-	if _, cut := t.hole(0); !cut && at < t.edits[0].num {
+	if _, cut := t.gapBefore(0); !cut && at < t.edits[0].num {
 		s.note("The table did not exist yet.")
 		return s, nil
 	}
-	filled, undecided, twins := map[*column]bool{}, 0, false
-	astray := slices.ContainsFunc(t.rows, func(r *row) bool { return r.astray(at) })
+	filled := map[*column]bool{}
+	undecided, duplicates := 0, false
+	anyBreak := slices.ContainsFunc(t.rows, func(r *row) bool { return r.hasBreakAt(at) })
 	for _, r := range t.rows {
 		row, exists := t.rowAt(r, at)
 		if !exists {
 			continue
 		}
-		if astray && r.stray {
-			row.MayBeGone, twins = true, true
+		if anyBreak && r.mayBeDuplicate {
+			row.MayBeGone, duplicates = true, true
 		}
 		for _, col := range t.columns {
 			filled[col] = filled[col] || row.Cells[col.ID].Text != nil
@@ -112,7 +113,7 @@ func (t *Table) At(editNum int64, f Filter) (*Snapshot, error) {
 	named := 0
 	for _, col := range t.columns {
 		// One that only the catalog names may be from an edit that the feed has yet to get.
-		exists := filled[col] && !col.dated || col.firstSeen != never && !t.widenings.any(at, col.firstSeen)
+		exists := filled[col] && !col.creationKnown || col.firstSeen != never && !t.mayAddColumn.anyBetween(at, col.firstSeen)
 		if exists {
 			named++
 		}
@@ -124,8 +125,8 @@ func (t *Table) At(editNum int64, f Filter) (*Snapshot, error) {
 			delete(row.Cells, col.ID)
 		}
 	}
-	t.qualify(s, named)
-	if twins {
+	t.addCaveats(s, named)
+	if duplicates {
 		s.note("A row that has no id and may be gone can also be the same as one that has an id.")
 	}
 	if undecided > 0 {
@@ -134,14 +135,15 @@ func (t *Table) At(editNum int64, f Filter) (*Snapshot, error) {
 	return s, nil
 }
 
-// astray reports whether the feed loses sight of r before at, and finds it again after.
-func (r *row) astray(at int64) bool {
-	i := through(r.edits, at)
+// hasBreakAt reports whether something unknown may have changed r between its last
+// edit up to at and its next.
+func (r *row) hasBreakAt(at int64) bool {
+	i := countUpTo(r.edits, at)
 	return i > 0 && i < len(r.edits) && !r.edits[i].follows
 }
 
 func (t *Table) rowAt(r *row, at int64) (_ Row, exists bool) {
-	i := through(r.edits, at)
+	i := countUpTo(r.edits, at)
 	past, future := r.edits[:i], r.edits[i:]
 	// A later edit that does not add the row shows that it was not deleted. It tells
 	// of the cells only if nothing else came between at and it.
@@ -154,8 +156,8 @@ func (t *Table) rowAt(r *row, at int64) (_ Row, exists bool) {
 		}
 	} else {
 		last := past[i-1].num
-		back = ahead && future[0].follows || !ahead && !t.blind.any(last, at)
-		mayBeGone = !survives && (!back || t.deletes.any(last, at))
+		back = ahead && future[0].follows || !ahead && !t.mayChangeAnyRow.anyBetween(last, at)
+		mayBeGone = !survives && (!back || t.anonymousDeletes.anyBetween(last, at))
 	}
 	cells := make(map[string]Value, len(t.columns))
 	for _, col := range t.columns {
@@ -171,17 +173,17 @@ func (t *Table) rowAt(r *row, at int64) (_ Row, exists bool) {
 	return Row{ID: r.id, MayBeGone: mayBeGone, Cells: cells}, true
 }
 
-// qualify says how s, in which the feed can name so many columns, may differ
+// addCaveats says how s, in which the feed can name so many columns, may differ
 // from the table.
-func (t *Table) qualify(s *Snapshot, named int) {
+func (t *Table) addCaveats(s *Snapshot, named int) {
 	var copies, formulas spans
 	added := 0
-	for _, e := range t.edits[:through(t.edits, s.EditNum)] {
+	for _, e := range t.edits[:countUpTo(t.edits, s.EditNum)] {
 		if e.isColumnOp() {
 			added++
 		}
 		switch {
-		case !t.isBulk(e) || e.parts != nil:
+		case !t.isBulk(e) || e.bulkRows != nil:
 		case e.is(schemas.OpAddColumnFromFormula):
 			formulas.add(e.num)
 		default:
@@ -191,16 +193,17 @@ func (t *Table) qualify(s *Snapshot, named int) {
 	if len(copies) > 0 {
 		s.note("Rows that were copied in (%s) are not in the feed. One is shown only if it was edited later.", copies)
 	}
-	t.noteUnread(s)
+	t.noteUnknownEdits(s)
 	s.MayLackRows = len(s.Notes) > 0
 	if len(formulas) > 0 {
 		s.note("The values of a column made from a formula (%s) are not in the feed.", formulas)
 	}
-	if deletes := t.deletes.upTo(s.EditNum); len(deletes) > 0 && slices.ContainsFunc(s.Rows, func(r Row) bool { return r.MayBeGone }) {
-		s.note("%s deleted, and the feed does not say which (%s). Any row with no edit since may be gone.", count(len(deletes), "row"), deletes)
+	if deletes := t.anonymousDeletes.upTo(s.EditNum); len(deletes) > 0 && slices.ContainsFunc(s.Rows, func(r Row) bool { return r.MayBeGone }) {
+		s.note("%s deleted, and the feed does not say which (%s). Any row with no edit since may be gone.", plural(len(deletes), "row"), deletes)
 	}
-	if s.UnnamedColumns = max(0, added-named); s.UnnamedColumns > 0 {
-		s.note("%s not shown: added by then, but named by no edit yet.", count(s.UnnamedColumns, "column"))
+	s.UnnamedColumns = max(0, added-named)
+	if s.UnnamedColumns > 0 {
+		s.note("%s not shown: added by then, but named by no edit yet.", plural(s.UnnamedColumns, "column"))
 	}
 }
 

@@ -17,24 +17,26 @@ type Table struct {
 	edits   []*edit // in order of number, once each
 	rows    []*row  // in order of first edit
 	columns []*column
-	asides  []aside
+	extras  []extraEntry
 	// formulas are the edits that made a column from one.
 	formulas []*edit
 
 	// copied is true if the table may have begun with another's rows.
 	copied bool
-	// unread are the edits that the feed lacks, or has and does not explain.
-	unread spans
-	// blind are those and any others that may have changed a row without saying which.
-	blind spans
-	// fills may have made a column, with values, without saying which.
-	fills spans
-	// widenings may have made a column of any kind.
-	widenings spans
-	// deletes deleted a row without saying which.
-	deletes spans
-	// disputed are numbers that several WAL rows have.
-	disputed map[int64]bool
+	// unknownEdits are the edits that the feed lacks, or has and does not explain.
+	unknownEdits spans
+	// mayChangeAnyRow are those and any others that may have changed a row without
+	// saying which. A cell's value is never carried across one of these, unless the
+	// row's next edit names its previous one and so shows that nothing came between.
+	mayChangeAnyRow spans
+	// mayFillColumn are the edits that may have made a column, with values, without saying which.
+	mayFillColumn spans
+	// mayAddColumn are the edits that may have made a column of any kind.
+	mayAddColumn spans
+	// anonymousDeletes are the edits that deleted a row without saying which.
+	anonymousDeletes spans
+	// conflicted are numbers that several WAL rows have.
+	conflicted map[int64]bool
 }
 
 // A row is the edits that are certain to be of one row, in order.
@@ -43,9 +45,9 @@ type row struct {
 	edits []*edit
 	// rolledBack are its edits that no longer count. It may have no others.
 	rolledBack []*edit
-	// stray is true if it has no id and no known origin, and so may be a stretch of
+	// mayBeDuplicate is true if it has no id and no known origin, and so may be a stretch of
 	// another row's life.
-	stray bool
+	mayBeDuplicate bool
 }
 
 // A span is the edit numbers from first to last, both included.
@@ -63,7 +65,7 @@ func (s span) String() string {
 
 func editName(n int64) string { return "#" + strconv.FormatInt(n, 10) }
 
-// spans do not overlap, and are in order once settled.
+// spans do not overlap, and are in order once sorted.
 type spans []span
 
 func (s *spans) add(n int64) { *s = append(*s, span{n, n}) }
@@ -77,13 +79,13 @@ func (s *spans) extend(n int64) {
 	}
 }
 
-func (s *spans) settle() {
+func (s *spans) sort() {
 	slices.SortFunc(*s, func(a, b span) int { return cmp.Compare(a.first, b.first) })
 	*s = slices.Compact(*s)
 }
 
-// any reports whether there is a number above after, and at most upTo.
-func (s spans) any(after, upTo int64) bool {
+// anyBetween reports whether there is a number above after, and at most upTo.
+func (s spans) anyBetween(after, upTo int64) bool {
 	i := sort.Search(len(s), func(i int) bool { return s[i].last > after })
 	return after < upTo && i < len(s) && s[i].first <= upTo
 }
@@ -92,20 +94,20 @@ func (s spans) upTo(n int64) spans {
 	return s[:sort.Search(len(s), func(i int) bool { return s[i].first > n })]
 }
 
-// through returns how many of the edits have numbers up to n.
-func through(edits []*edit, n int64) int {
+// countUpTo returns how many of the edits have numbers up to n.
+func countUpTo(edits []*edit, n int64) int {
 	return sort.Search(len(edits), func(i int) bool { return edits[i].num > n })
 }
 
 func (t *Table) edit(n int64) *edit {
-	if i := through(t.edits, n); i > 0 && t.edits[i-1].num == n {
+	if i := countUpTo(t.edits, n); i > 0 && t.edits[i-1].num == n {
 		return t.edits[i-1]
 	}
 	return nil
 }
 
-// hole returns the numbers that the feed lacks just before t.edits[i].
-func (t *Table) hole(i int) (span, bool) {
+// gapBefore returns the numbers that the feed lacks just before t.edits[i].
+func (t *Table) gapBefore(i int) (span, bool) {
 	e := t.edits[i]
 	if i == 0 {
 		return span{math.MinInt64, e.num - 1}, !e.listed().is(schemas.OpCreateDatasheet) && e.num != math.MinInt64
@@ -118,54 +120,55 @@ func (t *Table) hole(i int) (span, bool) {
 func (t *Table) findCompleteEdits() {
 	// A row_id comes from the data table, unless this WAL names rows itself.
 	walNamesRows := slices.ContainsFunc(t.edits, func(e *edit) bool {
-		return e.rawNamesRow || e.rowID != nil && len(e.changes) > 0 && !e.joined()
+		return e.rawNamesRow || e.rowID != nil && len(e.changes) > 0 && !e.hasOldValues()
 	})
 	for _, e := range t.edits {
-		joined := e.joined() || e.rowID != nil && len(e.changes) == 0 && !e.rawNamesRow && (e.rawKept || !walNamesRows)
+		joined := e.hasOldValues() || e.rowID != nil && len(e.changes) == 0 && !e.rawNamesRow && (e.rawKept || !walNamesRows)
 		// Updates in a form that was not understood may hold any cell.
 		readable := len(e.changes) > 0 && !slices.ContainsFunc(e.changes, func(c change) bool { return c.new.isUnknown() })
 		e.complete = !e.truncated && (joined || readable && e.is(schemas.OpUpdateRow))
 		for _, c := range e.changes {
-			c.column.unstored = c.column.unstored || (joined || e.rowID != nil && !e.rawNamesRow) && c.old.isUnknown()
+			c.column.notInDataTable = c.column.notInDataTable || (joined || e.rowID != nil && !e.rawNamesRow) && c.old.isUnknown()
 		}
 	}
 }
 
-// findUnread finds the edit numbers whose effect on the table is not known.
-func (t *Table) findUnread(others []*schemas.Event) {
-	t.disputed = map[int64]bool{}
+// findUnknownEdits finds the edit numbers whose effect on the table is not known.
+func (t *Table) findUnknownEdits(others []*schemas.Event) {
+	t.conflicted = map[int64]bool{}
 	for _, e := range others {
 		if n := e.Notice; n != nil && n.NoticeType == schemas.NoticeConflict && n.FirstEditNum != nil && !isReplacement(e) {
-			t.disputed[*n.FirstEditNum] = true
+			t.conflicted[*n.FirstEditNum] = true
 		}
 	}
 	for i, e := range t.edits {
-		if hole, ok := t.hole(i); ok {
-			t.unread = append(t.unread, hole)
+		if gap, ok := t.gapBefore(i); ok {
+			t.unknownEdits = append(t.unknownEdits, gap)
 		}
-		if t.disputed[e.num] || !e.understood() {
-			t.unread.add(e.num)
+		if t.conflicted[e.num] || !e.understood() {
+			t.unknownEdits.add(e.num)
 		}
 	}
 }
 
-// findFills finds where columns may have been made, and filled.
-func (t *Table) findFills() {
+// findColumnOps finds where columns may have been made, and filled.
+func (t *Table) findColumnOps() {
 	for _, e := range t.edits {
 		if e.is(schemas.OpAddColumnFromFormula) {
-			if t.formulas = append(t.formulas, e); e.column != nil {
-				e.column.computed.add(e.num)
+			t.formulas = append(t.formulas, e)
+			if e.column != nil {
+				e.column.formulas.add(e.num)
 			} else {
-				t.fills.add(e.num)
+				t.mayFillColumn.add(e.num)
 			}
 		}
 		if e.isColumnOp() || e.is(schemas.OpCreateDatasheet) {
-			t.widenings.add(e.num)
+			t.mayAddColumn.add(e.num)
 		}
 	}
-	for _, s := range []*spans{&t.blind, &t.fills, &t.widenings} {
-		*s = append(*s, t.unread...)
-		s.settle()
+	for _, s := range []*spans{&t.mayChangeAnyRow, &t.mayFillColumn, &t.mayAddColumn} {
+		*s = append(*s, t.unknownEdits...)
+		s.sort()
 	}
 }
 
@@ -180,47 +183,50 @@ func (t *Table) beginsEmpty() bool {
 	return !slices.ContainsFunc(t.edits, func(e *edit) bool { return e.hasPrev && e.prev <= t.edits[0].num })
 }
 
-// link gathers the edits into rows: first into chains by prev_row_version, then
+// linkRows gathers the edits into rows: first into chains by prev_row_version, then
 // the chains by row id. Edits with and without ids can so belong to one row.
-func (t *Table) link() {
+func (t *Table) linkRows() {
 	var chains []*row
 	for _, e := range t.edits {
 		if e.is(schemas.OpAppendFromQuery) {
-			for _, part := range e.parts {
-				chains = append(chains, &row{id: *part.rowID, edits: []*edit{part}})
+			for _, bulkRow := range e.bulkRows {
+				chains = append(chains, &row{id: *bulkRow.rowID, edits: []*edit{bulkRow}})
 			}
 		}
 		if !e.isRowOp() {
 			continue
 		}
-		if e.row = t.chainBefore(e); e.row == nil {
+		e.row = t.chainBefore(e)
+		if e.row == nil {
 			if e.rowID == nil && e.is(schemas.OpDeleteRow) && !e.hasPrev {
-				t.deletes.add(e.num)
+				t.anonymousDeletes.add(e.num)
 				continue
 			}
 			e.row = new(row)
 			chains = append(chains, e.row)
 		}
-		e.row.id, e.row.edits = cmp.Or(e.row.id, value(e.rowID)), append(e.row.edits, e)
+		e.row.id = cmp.Or(e.row.id, value(e.rowID))
+		e.row.edits = append(e.row.edits, e)
 	}
 	byID := map[string]*row{}
 	for _, chain := range chains {
 		if chain.id == "" {
 			chain.id = editName(chain.edits[0].num)
-			chain.stray = t.suspect(chain.edits[0])
-		} else if r := byID[spelling(chain.id)]; r != nil {
+			chain.mayBeDuplicate = t.noteUnknownOrigin(chain.edits[0])
+		} else if r := byID[canonicalID(chain.id)]; r != nil {
 			r.edits = append(r.edits, chain.edits...)
 			continue
 		} else {
-			byID[spelling(chain.id)] = chain
+			byID[canonicalID(chain.id)] = chain
 		}
 		t.rows = append(t.rows, chain)
 	}
-	t.blind.settle()
+	t.mayChangeAnyRow.sort()
 	for _, r := range t.rows {
 		slices.SortFunc(r.edits, func(a, b *edit) int { return cmp.Compare(a.num, b.num) })
 		for i, e := range r.edits {
-			e.row, e.follows = r, i > 0 && t.follows(r.edits[i-1], e)
+			e.row = r
+			e.follows = i > 0 && t.follows(r.edits[i-1], e)
 		}
 	}
 	t.linkRolledBack(byID)
@@ -230,35 +236,38 @@ func (t *Table) link() {
 // previous one.
 func (t *Table) chainBefore(e *edit) *row {
 	prev := t.edit(e.prev)
-	if !e.hasPrev || e.is(schemas.OpAddRow) || prev == nil || prev.row == nil || prev.is(schemas.OpDeleteRow) || t.disputed[prev.num] {
+	if !e.hasPrev || e.is(schemas.OpAddRow) || prev == nil || prev.row == nil || prev.is(schemas.OpDeleteRow) || t.conflicted[prev.num] {
 		return nil
 	}
 	r := prev.row
-	if r.edits[len(r.edits)-1] != prev || r.id != "" && e.rowID != nil && r.id != *e.rowID && spelling(r.id) != spelling(*e.rowID) {
+	if r.edits[len(r.edits)-1] != prev || r.id != "" && e.rowID != nil && r.id != *e.rowID && canonicalID(r.id) != canonicalID(*e.rowID) {
 		return nil
 	}
 	return r
 }
 
-// suspect takes the first edit of a row that has no id, and reports whether the
+// noteUnknownOrigin takes the first edit of a row that has no id, and reports whether the
 // row may be one of the others. If so, they are in doubt from then on.
-func (t *Table) suspect(first *edit) bool {
+func (t *Table) noteUnknownOrigin(first *edit) bool {
 	if first.is(schemas.OpAddRow) {
 		return false
 	}
 	if first.hasPrev {
 		switch prev := t.edit(first.prev); {
-		case prev == nil || t.unread.any(prev.num-1, prev.num):
-			return true // they are already
+		case prev == nil || t.unknownEdits.anyBetween(prev.num-1, prev.num):
+			return true // an unknown edit has already put them in doubt
 		case prev.is(schemas.OpAppendFromQuery) || prev.is(schemas.OpCreateDatasheet):
 			return false
 		}
-		t.blind.add(first.prev)
+		t.mayChangeAnyRow.add(first.prev)
 	}
-	t.blind.add(first.num)
+	t.mayChangeAnyRow.add(first.num)
 	return true
 }
 
+// follows reports whether nothing changed a row between two of its edits. The later
+// one's prev_row_version settles that. Without it, every edit in between must be
+// known to be of another row.
 func (t *Table) follows(before, e *edit) bool {
 	if before.is(schemas.OpDeleteRow) || e.adds() {
 		return false
@@ -269,14 +278,14 @@ func (t *Table) follows(before, e *edit) bool {
 			return e.prev == before.num
 		}
 	}
-	return !t.blind.any(before.num, e.num-1)
+	return !t.mayChangeAnyRow.anyBetween(before.num, e.num-1)
 }
 
-// kept reports whether a column can have gained no values by formula in the edits
+// noFormulaBetween reports whether a column can have gained no values by formula in the edits
 // above after, up to upTo. A formula that does not name its column makes a new
 // one, so it is none that an earlier edit names.
-func (t *Table) kept(col *column, after, upTo int64) bool {
-	return !col.computed.any(after, upTo) && !t.fills.any(after, min(upTo, col.firstSeen-1))
+func (t *Table) noFormulaBetween(col *column, after, upTo int64) bool {
+	return !col.formulas.anyBetween(after, upTo) && !t.mayFillColumn.anyBetween(after, min(upTo, col.firstSeen-1))
 }
 
 // lookBack returns a cell's value after edit number at, and the edit that set it.
@@ -287,11 +296,11 @@ func (t *Table) lookBack(edits []*edit, col *column, at int64) (Value, *edit) {
 		switch {
 		case c == nil && e.complete && e.follows:
 			continue
-		case !t.kept(col, e.num, at):
-			return t.computed(e, col, at)
+		case !t.noFormulaBetween(col, e.num, at):
+			return t.formulaValue(e, col, at)
 		case c != nil:
 			return c.new, e
-		case e.complete && e.adds() && !col.unstored:
+		case e.complete && e.adds() && !col.notInDataTable:
 			return null, e
 		}
 		break
@@ -305,24 +314,24 @@ func (t *Table) lookAhead(edits []*edit, col *column, at int64) Value {
 	for i, e := range edits {
 		c := e.changeOf(col)
 		switch {
-		case i > 0 && !e.follows, !t.kept(col, at, e.num), c == nil && !e.complete:
+		case i > 0 && !e.follows, !t.noFormulaBetween(col, at, e.num), c == nil && !e.complete:
 			return unknown
 		case c != nil:
 			return c.old
-		case e.is(schemas.OpDeleteRow) && !col.unstored:
+		case e.is(schemas.OpDeleteRow) && !col.notInDataTable:
 			return null
 		}
 	}
 	return unknown
 }
 
-// before returns what a cell held before e, by the earlier edits of its row.
-func (t *Table) before(e *edit, col *column) (Value, *edit) {
+// valueBefore returns what a cell held before e, by the earlier edits of its row.
+func (t *Table) valueBefore(e *edit, col *column) (Value, *edit) {
 	if e.adds() {
 		return null, nil
 	}
 	if !e.follows {
 		return unknown, nil
 	}
-	return t.lookBack(e.row.edits[:through(e.row.edits, e.num-1)], col, e.num)
+	return t.lookBack(e.row.edits[:countUpTo(e.row.edits, e.num-1)], col, e.num)
 }

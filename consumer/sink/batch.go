@@ -29,7 +29,8 @@ func newBatch(enc *format.Encoder, events []*schemas.Event) *batch {
 	var buf []byte
 	for i, e := range events {
 		var err error
-		if buf, err = enc.Append(buf[:0], e); err != nil {
+		buf, err = enc.Append(buf[:0], e)
+		if err != nil {
 			b.reject(record{index: i}, err.Error())
 		}
 		n := 0
@@ -54,14 +55,14 @@ func (b *batch) result(err error) ([]Rejection, error) {
 	return slices.CompactFunc(b.rejected, func(a, b Rejection) bool { return a.Index == b.Index }), nil
 }
 
-// badData is a request refused for what one of its records holds, or for its size.
-type badData struct {
+// badDataError is a request refused for what one of its records holds, or for its size.
+type badDataError struct {
 	reason string
-	// suspect is the place of the record that the receiver blames, if it does.
-	suspect *int
+	// blamed is the place of the record that the receiver blames, if it does.
+	blamed *int
 }
 
-func (e *badData) Error() string { return e.reason }
+func (e *badDataError) Error() string { return e.reason }
 
 // A sender makes one request.
 type sender func(context.Context, []record) error
@@ -74,7 +75,7 @@ func (b *batch) deliver(ctx context.Context, limit int, send sender) ([]Rejectio
 		for ; n < len(rest) && size+len(rest[n].data) <= limit; n++ {
 			size += len(rest[n].data)
 		}
-		if err := b.isolate(ctx, rest[:n], send); err != nil {
+		if err := b.sendOrSplit(ctx, rest[:n], send); err != nil {
 			return nil, err
 		}
 		rest = rest[n:]
@@ -82,15 +83,16 @@ func (b *batch) deliver(ctx context.Context, limit int, send sender) ([]Rejectio
 	return b.result(ctx.Err())
 }
 
-// isolate splits a request with bad data until the cause stands alone. Nothing
-// is rejected on a receiver's say-so about others, and nothing in a refused
-// request is taken to have arrived: receivers differ on both.
-func (b *batch) isolate(ctx context.Context, records []record, send sender) error {
+// sendOrSplit splits a request with bad data until the cause stands alone. A record
+// is rejected only once it was refused by itself, even if the receiver blamed it
+// before, and nothing in a refused request is taken to have arrived: receivers
+// differ on both.
+func (b *batch) sendOrSplit(ctx context.Context, records []record, send sender) error {
 	if len(records) == 0 {
 		return nil
 	}
 	err := send(ctx, records)
-	bad, ok := errors.AsType[*badData](err)
+	bad, ok := errors.AsType[*badDataError](err)
 	if !ok {
 		return err
 	}
@@ -99,18 +101,18 @@ func (b *batch) isolate(ctx context.Context, records []record, send sender) erro
 		return nil
 	}
 	parts := [][]record{records[:len(records)/2], records[len(records)/2:]}
-	if i := bad.suspect; i != nil && *i >= 0 && *i < len(records) {
+	if i := bad.blamed; i != nil && *i >= 0 && *i < len(records) {
 		parts = [][]record{records[:*i], records[*i : *i+1], records[*i+1:]}
 	}
 	for _, part := range parts {
-		if err := b.isolate(ctx, part, send); err != nil {
+		if err := b.sendOrSplit(ctx, part, send); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func join(records []record) []byte {
+func joinRecords(records []record) []byte {
 	var body []byte
 	for _, r := range records {
 		body = append(body, r.data...)

@@ -145,7 +145,8 @@ func writeRejecting(t *testing.T, s sink.Sink, events []*schemas.Event, want ...
 	}
 	var got []int
 	for _, r := range rejected {
-		if got = append(got, r.Index); r.Reason == "" || strings.Contains(r.Reason, hush) {
+		got = append(got, r.Index)
+		if r.Reason == "" || strings.Contains(r.Reason, hush) {
 			t.Errorf("the reason is %q", r.Reason)
 		}
 	}

@@ -46,7 +46,8 @@ func openElastic(t *target, enc *format.Encoder, o Options) (Sink, error) {
 	if named := t.take("index", ""); named != "" {
 		prefix, index = t.Path, named
 	}
-	if index = cmp.Or(index, "auditfeed"); !indexName.MatchString(index) || strings.Trim(index, ".") == "" {
+	index = cmp.Or(index, "auditfeed")
+	if !indexName.MatchString(index) || strings.Trim(index, ".") == "" {
 		return nil, refusal.Setting(errors.New("the index's name is not valid"), `use lower case, with none of \/*?"<>|,#: or a space, and no leading - _ or +`)
 	}
 	s := &elastic{endpoint: newEndpoint(t, o), enc: enc, index: (&url.URL{Path: path.Join("/", prefix, index)}).EscapedPath()}
@@ -124,7 +125,7 @@ func (e elasticError) String() string {
 }
 
 func (s *elastic) bulk(ctx context.Context, b *batch, records []record) error {
-	r, err := s.do(ctx, http.MethodPost, s.index+"/_bulk"+s.query, http.Header{"Content-Type": {"application/x-ndjson"}}, join(records))
+	r, err := s.do(ctx, http.MethodPost, s.index+"/_bulk"+s.query, http.Header{"Content-Type": {"application/x-ndjson"}}, joinRecords(records))
 	if err != nil {
 		return err
 	}
@@ -140,7 +141,7 @@ func (s *elastic) bulk(ctx context.Context, b *batch, records []record) error {
 	malformed := json.Unmarshal(r.body, &answer) != nil
 	switch {
 	case r.status == http.StatusBadRequest && answer.Error.inDocument():
-		return &badData{reason: "the index refused it: " + answer.Error.String()}
+		return &badDataError{reason: "the index refused it: " + answer.Error.String()}
 	case !r.ok():
 		return s.failure(r, answer.Error.String())
 	case malformed || len(answer.Items) != len(records):

@@ -41,29 +41,32 @@ func openFile(t *target, enc *format.Encoder, _ Options) (Sink, error) {
 }
 
 func (s *file) open() (err error) {
-	if s.f, err = os.OpenFile(s.path, os.O_RDWR|os.O_CREATE, 0o640); err != nil {
+	s.f, err = os.OpenFile(s.path, os.O_RDWR|os.O_CREATE, 0o640)
+	if err != nil {
 		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) {
 			return refusal.Setting(err, "check that the folder exists and can be written")
 		}
 		return err
 	}
-	if err := s.mend(); err != nil {
+	if err := s.repairTail(); err != nil {
 		_ = s.Close()
 		return fmt.Errorf("add to %s: %w", s.path, err)
 	}
 	return nil
 }
 
-// mend leaves the file holding its header and whole records, and nothing else.
-func (s *file) mend() (err error) {
+// repairTail leaves the file holding its header and whole records, and nothing else.
+func (s *file) repairTail() (err error) {
 	// Without the lock, this could cut a line that another process is writing.
 	if err := lock(s.f); err != nil {
 		return err
 	}
-	if s.info, err = s.f.Stat(); err != nil {
+	s.info, err = s.f.Stat()
+	if err != nil {
 		return err
 	}
-	if s.size, err = s.enc.Resume(s.f, s.info.Size()); err != nil {
+	s.size, err = s.enc.Resume(s.f, s.info.Size())
+	if err != nil {
 		return err
 	}
 	if s.size < s.info.Size() {

@@ -55,7 +55,8 @@ func TestATornAvroFileIsValidOnceAddedTo(t *testing.T) {
 	for dec.HasNext() {
 		var e schemas.Event
 		must(0, dec.Decode(&e))
-		if n++; e.Seq != n {
+		n++
+		if e.Seq != n {
 			t.Errorf("event %d has seq %d", n, e.Seq)
 		}
 	}
@@ -71,7 +72,8 @@ func TestARotatedFileIsFollowed(t *testing.T) {
 	want := read(path)
 	for _, rotate := range []func() error{func() error { return os.Rename(path, path+".1") }, func() error { return os.Truncate(path, 0) }} {
 		must(0, rotate())
-		if write(t, s, samples.Edit(1, "x")); read(path) != want {
+		write(t, s, samples.Edit(1, "x"))
+		if read(path) != want {
 			t.Errorf("after rotation: %q", read(path))
 		}
 	}

@@ -23,7 +23,7 @@ import (
 )
 
 const (
-	// requestTimeout turns a stalled receiver into a passing error.
+	// requestTimeout turns a stalled receiver into a temporary error.
 	requestTimeout = time.Minute
 	maxReply       = 16 << 20
 	// How far one request goes along with Retry-After before the caller is told.
@@ -93,7 +93,7 @@ func (r reply) String() string {
 // do makes a request, and repeats it a few times if told when to.
 func (p *endpoint) do(ctx context.Context, method, path string, header http.Header, body []byte) (reply, error) {
 	for pauses := 0; ; pauses++ {
-		r, err := p.once(ctx, method, path, header, body)
+		r, err := p.doOnce(ctx, method, path, header, body)
 		if err != nil {
 			if u, ok := errors.AsType[*url.Error](err); ok {
 				err = u.Err
@@ -112,7 +112,7 @@ func (p *endpoint) do(ctx context.Context, method, path string, header http.Head
 	}
 }
 
-func (p *endpoint) once(ctx context.Context, method, path string, header http.Header, body []byte) (r reply, err error) {
+func (p *endpoint) doOnce(ctx context.Context, method, path string, header http.Header, body []byte) (r reply, err error) {
 	var conn net.Conn
 	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(got httptrace.GotConnInfo) { conn = got.Conn }})
 	req, err := http.NewRequestWithContext(ctx, method, p.origin+path, bytes.NewReader(body))
@@ -144,7 +144,7 @@ func (p *endpoint) failure(r reply, detail string) error {
 	err := errors.New(strings.TrimSuffix(fmt.Sprintf("%s answered %s: %s", p.origin, r, detail), ": "))
 	switch s := r.status; {
 	case s == http.StatusRequestEntityTooLarge:
-		return &badData{reason: err.Error()}
+		return &badDataError{reason: err.Error()}
 	case s == http.StatusUnauthorized || s == http.StatusForbidden:
 		return refusal.Setting(err, "check the credentials, and that they may write there")
 	case s/100 == 3:

@@ -24,21 +24,21 @@ import (
 
 const (
 	idHeader = "auditfeed.event_id"
-	// kafkaPatience is short, because waiting out an outage is the caller's job.
-	kafkaPatience = 2 * time.Second
+	// kafkaRetryFor is short, because waiting out an outage is the caller's job.
+	kafkaRetryFor = 2 * time.Second
 )
 
 var topicName = regexp.MustCompile(`^[A-Za-z0-9._-]{1,249}$`)
 
-// topic produces to Kafka: partitions side by side, one batch at a time in each.
-type topic struct {
+// kafkaTopic produces to Kafka: partitions side by side, one batch at a time in each.
+type kafkaTopic struct {
 	enc    *format.Encoder
 	avro   *schemas.Encoder // nil in other formats
 	client *kafka.Client
 	spec   kafka.Spec
 	now    func() time.Time
-	// elsewhere is the user's word that the feed is not on this cluster.
-	elsewhere bool
+	// otherCluster is the user's word that the feed is not on this cluster.
+	otherCluster bool
 
 	// Set by the first Write, and then kept, so that a key stays in its partition.
 	router   kafka.Router
@@ -46,14 +46,14 @@ type topic struct {
 }
 
 func openKafka(t *target, enc *format.Encoder, o Options) (Sink, error) {
-	s := &topic{enc: enc, spec: kafka.Spec{Name: strings.Trim(t.Path, "/")}, now: o.Now, elsewhere: t.flag("other_cluster", false)}
+	s := &kafkaTopic{enc: enc, spec: kafka.Spec{Name: strings.Trim(t.Path, "/")}, now: o.Now, otherCluster: t.flag("other_cluster", false)}
 	if !topicName.MatchString(s.spec.Name) {
 		return nil, refusal.Setting(errors.New("the URL names no valid topic"), "write kafka://HOST:PORT/TOPIC, with letters, digits and . _ - in the topic")
 	}
 	if enc.Name() == "avro" {
 		s.avro = schemas.NewEncoder()
 	}
-	config := kafka.Config{ConnectWait: kafkaPatience, RetryFor: kafkaPatience, TLS: t.tls(t.flag("tls", t.query.Has("ca_file") || t.query.Has("cert_file")))}
+	config := kafka.Config{ConnectWait: kafkaRetryFor, RetryFor: kafkaRetryFor, TLS: t.tls(t.flag("tls", t.query.Has("ca_file") || t.query.Has("cert_file")))}
 	for broker := range strings.SplitSeq(t.Host, ",") {
 		if _, _, err := net.SplitHostPort(broker); err != nil {
 			broker += ":9092"
@@ -77,12 +77,12 @@ func openKafka(t *target, enc *format.Encoder, o Options) (Sink, error) {
 	return s, classifyKafka(err)
 }
 
-func (s *topic) Write(ctx context.Context, events []*schemas.Event) ([]Rejection, error) {
+func (s *kafkaTopic) Write(ctx context.Context, events []*schemas.Event) ([]Rejection, error) {
 	if len(events) == 0 {
 		return nil, ctx.Err()
 	}
 	// In the feed itself the copies would be foreign records, for good.
-	if stream, own := strings.CutPrefix(s.spec.Name, events[0].Feed+"."); own && slices.Contains(feed.Streams(), stream) && !s.elsewhere {
+	if stream, own := strings.CutPrefix(s.spec.Name, events[0].Feed+"."); own && slices.Contains(feed.Streams(), stream) && !s.otherCluster {
 		return nil, refusal.Setting(fmt.Errorf("%s is the name of one of the feed's own topics", s.spec.Name),
 			"name another topic, or add other_cluster=true if the feed is not on this cluster")
 	}
@@ -125,7 +125,7 @@ func (s *topic) Write(ctx context.Context, events []*schemas.Event) ([]Rejection
 }
 
 // encode takes avro to mean single-object encoding, as a container file is no record.
-func (s *topic) encode(events []*schemas.Event) *batch {
+func (s *kafkaTopic) encode(events []*schemas.Event) *batch {
 	if s.avro == nil {
 		return newBatch(s.enc, events)
 	}
@@ -151,7 +151,7 @@ func produce(ctx context.Context, appender *kafka.Appender, records []record, no
 	}
 	_, err := appender.Append(ctx, out)
 	if errors.Is(err, kafka.ErrTooLarge) {
-		return &badData{reason: "it is larger than the topic's max.message.bytes"}
+		return &badDataError{reason: "it is larger than the topic's max.message.bytes"}
 	}
 	return err
 }
@@ -169,7 +169,7 @@ func classifyKafka(err error) error {
 	return refused.Cause
 }
 
-func (s *topic) Close() error {
+func (s *kafkaTopic) Close() error {
 	s.client.Close()
 	return nil
 }

@@ -42,7 +42,8 @@ func TestKeysGoWhereJavaWouldPutThemWithAvroValues(t *testing.T) {
 	for partition, records := range broker.Records(t, topic) {
 		for _, r := range records {
 			e := must(new(schemas.Decoder).Decode(t.Context(), r.Value))
-			if n++; string(r.Key) != e.EventKey || string(r.Headers[0].Value) != e.EventID || java.Partition(r, 12) != partition {
+			n++
+			if string(r.Key) != e.EventKey || string(r.Headers[0].Value) != e.EventID || java.Partition(r, 12) != partition {
 				t.Errorf("%s has key %s in partition %d", e.EventID, r.Key, partition)
 			}
 		}

@@ -31,7 +31,8 @@ func openPostgres(t *target, enc *format.Encoder, _ Options) (Sink, error) {
 	s := &postgres{enc: enc, password: t.password()}
 	_, s.table = t.table(2)
 	// The other parameters are the driver's. It is not shown the password, since its errors quote the URL.
-	u, keyPassword := *t.URL, t.take("sslpassword", "")
+	u := *t.URL
+	keyPassword := t.take("sslpassword", "")
 	u.RawQuery = strings.ReplaceAll(t.query.Encode(), "+", "%20")
 	if keyPassword != "" {
 		u.RawQuery = strings.TrimPrefix(u.RawQuery+"&sslpassword="+strings.ReplaceAll(url.QueryEscape(keyPassword), "+", "%20"), "&")
@@ -45,7 +46,8 @@ func openPostgres(t *target, enc *format.Encoder, _ Options) (Sink, error) {
 	}
 	_, rest, _ := strings.Cut(u.String(), ":")
 	var err error
-	if s.config, err = pgx.ParseConfig("postgres://" + strings.TrimPrefix(rest, "//")); err != nil {
+	s.config, err = pgx.ParseConfig("postgres://" + strings.TrimPrefix(rest, "//"))
+	if err != nil {
 		if parse, ok := errors.AsType[*pgconn.ParseConfigError](err); ok {
 			parse.ConnString = "the URL"
 		}
@@ -58,9 +60,9 @@ func openPostgres(t *target, enc *format.Encoder, _ Options) (Sink, error) {
 	// Named statements would not survive a pooler.
 	s.config.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe
 	s.insert = insertInto(s.table, fmt.Sprintf("SELECT %s FROM unnest(%s) AS r(%s)",
-		list(func(i int) string { return columns[i].name + "::" + columns[i].postgres }),
-		list(func(i int) string { return fmt.Sprintf("$%d::text[]", i+1) }),
-		list(func(i int) string { return columns[i].name })))
+		joinColumns(func(i int) string { return columns[i].name + "::" + columns[i].postgres }),
+		joinColumns(func(i int) string { return fmt.Sprintf("$%d::text[]", i+1) }),
+		joinColumns(func(i int) string { return columns[i].name })))
 	return s, nil
 }
 
@@ -83,7 +85,7 @@ func (s *postgres) send(ctx context.Context, records []record) error {
 	}
 	arrays := make([][]*string, len(columns))
 	for _, r := range records {
-		for i, v := range values(r) {
+		for i, v := range rowValues(r) {
 			arrays[i] = append(arrays[i], v)
 		}
 	}
@@ -100,7 +102,7 @@ func (s *postgres) send(ctx context.Context, records []record) error {
 		// Bad data, a constraint, a limit or a trigger. The message may quote a cell.
 		for _, class := range []string{"22", "23", "54", "P0001"} {
 			if strings.HasPrefix(e.Code, class) {
-				return &badData{reason: strings.TrimSpace("PostgreSQL refused it with SQLSTATE " + e.Code + " " + e.ConstraintName)}
+				return &badDataError{reason: strings.TrimSpace("PostgreSQL refused it with SQLSTATE " + e.Code + " " + e.ConstraintName)}
 			}
 		}
 	}
@@ -110,11 +112,13 @@ func (s *postgres) send(ctx context.Context, records []record) error {
 func (s *postgres) connect(ctx context.Context) (err error) {
 	config := s.config.Copy()
 	if !s.password.IsZero() {
-		if config.Password, err = s.password.Read(); err != nil {
+		config.Password, err = s.password.Read()
+		if err != nil {
 			return err
 		}
 	}
-	if s.conn, err = pgx.ConnectConfig(ctx, config); err != nil {
+	s.conn, err = pgx.ConnectConfig(ctx, config)
+	if err != nil {
 		return err
 	}
 	return pgx.BeginTxFunc(ctx, s.conn, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
@@ -133,7 +137,7 @@ func (s *postgres) connect(ctx context.Context) (err error) {
 			return checkLayout(s.table, comment)
 		}
 		_, err = tx.Exec(ctx, fmt.Sprintf("CREATE TABLE %s (%s); COMMENT ON TABLE %[1]s IS '%[3]s%[4]d'", s.table,
-			list(func(i int) string { return columns[i].name + " " + columns[i].postgres + " " + columns[i].constraint }), layoutMarker, tableLayout))
+			joinColumns(func(i int) string { return columns[i].name + " " + columns[i].postgres + " " + columns[i].constraint }), layoutMarker, tableLayout))
 		return err
 	})
 }

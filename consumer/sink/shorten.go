@@ -16,7 +16,8 @@ func shorten(e *schemas.Event, limit int) *schemas.Event {
 			return false
 		}
 		short := inert.Clip(**p, limit)
-		cut, *p = short != **p, &short
+		cut = short != **p
+		*p = &short
 		return cut
 	}
 	items := max(limit/16, 1)
@@ -28,7 +29,7 @@ func shorten(e *schemas.Event, limit int) *schemas.Event {
 		c.Edit.BulkRows = nil                         // they come all or not at all
 		clip(&c.Edit.TableTitle)
 		clip(&c.Edit.URL)
-		c.Edit.Changes = first(c.Edit.Changes, items)
+		c.Edit.Changes = firstN(c.Edit.Changes, items)
 		for i := range c.Edit.Changes {
 			change := &c.Edit.Changes[i]
 			if clip(&change.OldValue) {
@@ -41,7 +42,7 @@ func shorten(e *schemas.Event, limit int) *schemas.Event {
 	}
 	if e.DDL != nil {
 		c.DDL = new(*e.DDL)
-		c.DDL.TableColumns = first(c.DDL.TableColumns, items)
+		c.DDL.TableColumns = firstN(c.DDL.TableColumns, items)
 		clipColumn := func(column *schemas.Column) *schemas.Column {
 			clip(&column.ColumnDefault)
 			clip(&column.ColumnComment)
@@ -62,18 +63,22 @@ func shorten(e *schemas.Event, limit int) *schemas.Event {
 	}
 	if e.Notice != nil {
 		c.Notice = new(*e.Notice)
-		c.Notice.Detail, c.Notice.EditRanges, c.Notice.Marks = inert.Clip(c.Notice.Detail, limit), first(c.Notice.EditRanges, items), nil
+		c.Notice.Detail = inert.Clip(c.Notice.Detail, limit)
+		c.Notice.EditRanges = firstN(c.Notice.EditRanges, items)
+		c.Notice.Marks = nil
 	}
 	if e.Alert != nil {
 		c.Alert = new(*e.Alert)
-		c.Alert.Summary, c.Alert.EvidenceIDs, c.Alert.RecoveryState = inert.Clip(c.Alert.Summary, limit), first(c.Alert.EvidenceIDs, items), nil
+		c.Alert.Summary = inert.Clip(c.Alert.Summary, limit)
+		c.Alert.EvidenceIDs = firstN(c.Alert.EvidenceIDs, items)
+		c.Alert.RecoveryState = nil
 		clip(&c.Alert.GroupKey)
 	}
 	if e.Heartbeat != nil {
 		c.Heartbeat = new(*e.Heartbeat)
-		c.Heartbeat.SourceStates, c.Heartbeat.Marks = first(c.Heartbeat.SourceStates, items), nil
+		c.Heartbeat.SourceStates, c.Heartbeat.Marks = firstN(c.Heartbeat.SourceStates, items), nil
 	}
 	return &c
 }
 
-func first[T any](list []T, n int) []T { return slices.Clone(list[:min(n, len(list))]) }
+func firstN[T any](list []T, n int) []T { return slices.Clone(list[:min(n, len(list))]) }

@@ -41,7 +41,7 @@ type Rejection struct {
 }
 
 // Fatal reports whether an error needs a person, such as a wrong token, index
-// or grant. Every other error is passing.
+// or grant. Every other error is temporary.
 func Fatal(err error) bool { return refusal.Is(err) }
 
 // Options adjust a sink. The zero value is usable.

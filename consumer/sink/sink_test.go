@@ -93,7 +93,8 @@ func TestNamesTellSinksApartAndSurviveRotation(t *testing.T) {
 		for i, url := range same {
 			name := must(sink.Name(strings.ReplaceAll(url, "SECRET", hush)))
 			if i == 0 {
-				if first = name; seen[name] != "" {
+				first = name
+				if seen[name] != "" {
 					t.Errorf("%s and %s are both %s", url, seen[name], name)
 				}
 				seen[name] = url

@@ -105,10 +105,10 @@ func (s *splunk) Write(ctx context.Context, events []*schemas.Event) ([]Rejectio
 }
 
 type hecReply struct {
-	Code    *int            `json:"code"`
-	Suspect *int            `json:"invalid-event-number"`
-	AckID   *int64          `json:"ackId"`
-	Acks    map[string]bool `json:"acks"`
+	Code   *int            `json:"code"`
+	Blamed *int            `json:"invalid-event-number"`
+	AckID  *int64          `json:"ackId"`
+	Acks   map[string]bool `json:"acks"`
 }
 
 func (s *splunk) call(ctx context.Context, path string, body []byte) (r reply, answer hecReply, err error) {
@@ -121,7 +121,7 @@ func (s *splunk) call(ctx context.Context, path string, body []byte) (r reply, a
 
 // post returns an id to await if the token has indexer acknowledgement on.
 func (s *splunk) post(ctx context.Context, records []record) (ackID *int64, err error) {
-	r, answer, err := s.call(ctx, "/event", join(records))
+	r, answer, err := s.call(ctx, "/event", joinRecords(records))
 	switch {
 	case err != nil:
 		return nil, err
@@ -136,7 +136,7 @@ func (s *splunk) post(ctx context.Context, records []record) (ackID *int64, err 
 		return nil, refusal.Setting(fmt.Errorf("HEC at %s answered code %d, %s", s.origin, code, hecRefusals[code]),
 			"check the token, and that it is enabled and may write to the index")
 	case hecBadData[code] != "":
-		return nil, &badData{fmt.Sprintf("HEC answered code %d, %s", code, hecBadData[code]), answer.Suspect}
+		return nil, &badDataError{fmt.Sprintf("HEC answered code %d, %s", code, hecBadData[code]), answer.Blamed}
 	}
 	return nil, s.failure(r, "code "+strconv.Itoa(code))
 }

@@ -57,7 +57,7 @@ func (s *sqliteTable) send(ctx context.Context, records []record) error {
 	if e, ok := errors.AsType[*sqlite.Error](err); ok {
 		switch e.Code() & 0xff {
 		case codes.SQLITE_CONSTRAINT, codes.SQLITE_TOOBIG:
-			return &badData{reason: "SQLite refused it: " + sqlite.ErrorCodeString[e.Code()&0xff]}
+			return &badDataError{reason: "SQLite refused it: " + sqlite.ErrorCodeString[e.Code()&0xff]}
 		case codes.SQLITE_ERROR, codes.SQLITE_MISMATCH:
 			return refusal.Setting(err, "name a new table with table=, and auditfeed will create it")
 		case codes.SQLITE_CANTOPEN, codes.SQLITE_READONLY, codes.SQLITE_PERM, codes.SQLITE_NOTADB, codes.SQLITE_CORRUPT:
@@ -76,7 +76,7 @@ func (s *sqliteTable) insert(ctx context.Context, records []record) error {
 	if err := s.ensureTable(ctx, tx); err != nil {
 		return err
 	}
-	insert, err := tx.PrepareContext(ctx, insertInto(s.quoted, "VALUES ("+list(func(int) string { return "?" })+")"))
+	insert, err := tx.PrepareContext(ctx, insertInto(s.quoted, "VALUES ("+joinColumns(func(int) string { return "?" })+")"))
 	if err != nil {
 		return err
 	}
@@ -85,7 +85,7 @@ func (s *sqliteTable) insert(ctx context.Context, records []record) error {
 	uncancelled := context.WithoutCancel(ctx)
 	args := make([]any, len(columns))
 	for _, r := range records {
-		for i, v := range values(r) {
+		for i, v := range rowValues(r) {
 			args[i] = v
 		}
 		if _, err := insert.ExecContext(uncancelled, args...); err != nil {
@@ -105,7 +105,7 @@ func (s *sqliteTable) ensureTable(ctx context.Context, tx *sql.Tx) error {
 		return err
 	}
 	_, err := tx.ExecContext(ctx, fmt.Sprintf("CREATE TABLE %s (/* %s%d */ %s)", s.quoted, layoutMarker, tableLayout,
-		list(func(i int) string { return columns[i].name + " " + columns[i].sqlite + " " + columns[i].constraint })))
+		joinColumns(func(i int) string { return columns[i].name + " " + columns[i].sqlite + " " + columns[i].constraint })))
 	return err
 }
 

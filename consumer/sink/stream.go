@@ -14,7 +14,7 @@ import (
 	"github.com/auditfeed/auditfeed/schemas"
 )
 
-// stream writes to something that can be neither synced nor mended.
+// stream writes to something that can be neither synced nor repaired.
 type stream struct {
 	w      io.Writer
 	closer io.Closer // nil if w is the caller's
@@ -62,7 +62,8 @@ func appendAll(dst []byte, enc *format.Encoder, events []*schemas.Event) (_ []by
 		return dst, nil
 	}
 	for i, e := range events {
-		if dst, err = enc.Append(dst, e); err != nil {
+		dst, err = enc.Append(dst, e)
+		if err != nil {
 			rejected = append(rejected, Rejection{i, err.Error()})
 		}
 	}

@@ -34,12 +34,12 @@ var (
 
 // syslog sends RFC 5424 messages, on one connection for each batch.
 type syslog struct {
-	enc                *format.Encoder
-	addr               string
-	tls                *tls.Config // nil for plain TCP
-	hostname, app      string
-	facility, maxBytes int
-	counted, confirm   bool
+	enc                    *format.Encoder
+	addr                   string
+	tls                    *tls.Config // nil for plain TCP
+	hostname, app          string
+	facility, maxBytes     int
+	octetCounting, confirm bool
 }
 
 func openSyslog(t *target, enc *format.Encoder, _ Options) (Sink, error) {
@@ -50,7 +50,8 @@ func openSyslog(t *target, enc *format.Encoder, _ Options) (Sink, error) {
 	}
 	port := "514"
 	if s.tls != nil {
-		port, s.tls.ServerName = "6514", t.Hostname()
+		port = "6514"
+		s.tls.ServerName = t.Hostname()
 	}
 	s.addr = net.JoinHostPort(t.Hostname(), cmp.Or(t.Port(), port))
 	t.check(s.hostname == headerField(s.hostname, 255), "hostname", "up to 255 ASCII characters without spaces")
@@ -61,8 +62,8 @@ func openSyslog(t *target, enc *format.Encoder, _ Options) (Sink, error) {
 	s.maxBytes, err = strconv.Atoi(t.take("max_bytes", strconv.Itoa(defaultSyslogSize)))
 	t.check(err == nil && s.maxBytes >= minSyslogSize, "max_bytes", "a number of 2048 or more")
 	framing := t.take("framing", "octet")
-	s.counted = framing == "octet"
-	t.check(s.counted || framing == "newline", "framing", "octet or newline")
+	s.octetCounting = framing == "octet"
+	t.check(s.octetCounting || framing == "newline", "framing", "octet or newline")
 	return s, t.finish()
 }
 
@@ -80,7 +81,7 @@ func (s *syslog) Write(ctx context.Context, events []*schemas.Event) (rejected [
 		switch message, err := s.message(e); {
 		case err != nil:
 			rejected = append(rejected, Rejection{i, err.Error()})
-		case s.counted:
+		case s.octetCounting:
 			frames = fmt.Appendf(frames, "%d %s", len(message), message)
 		default:
 			frames = append(append(frames, message...), '\n')
@@ -105,7 +106,8 @@ func (s *syslog) message(e *schemas.Event) ([]byte, error) {
 		if err != nil {
 			return nil, err
 		}
-		if message = message[:len(message)-1]; len(message) <= s.maxBytes {
+		message = message[:len(message)-1]
+		if len(message) <= s.maxBytes {
 			return message, nil
 		}
 		e = shorten(e, limit/2)

@@ -58,7 +58,8 @@ func TestATitleWithALineBreakAndACEFHeaderIsOneSyslogMessage(t *testing.T) {
 		write(t, open(t, "syslog+tcp://"+server.Addr+"?framing="+framing), events...)
 		var got []rsyslog.Message
 		testenv.Eventually(t, func() error {
-			if got = server.Messages(t); !slices.ContainsFunc(got, func(m rsyslog.Message) bool { return strings.Contains(m.Text, events[1].EventID) }) {
+			got = server.Messages(t)
+			if !slices.ContainsFunc(got, func(m rsyslog.Message) bool { return strings.Contains(m.Text, events[1].EventID) }) {
 				return errors.New("the last event is missing")
 			}
 			return nil
@@ -102,7 +103,8 @@ func TestSyslogChecksCertificatesBothWays(t *testing.T) {
 	})
 	fails(t, open(t, url), true, "ca_file")
 	fails(t, open(t, url+"?ca_file="+cert), true, "cert_file")
-	if write(t, open(t, url+"?ca_file="+cert+"&cert_file="+cert+"&key_file="+key), samples.Edits(1)...); len(got.all()) != 1 {
+	write(t, open(t, url+"?ca_file="+cert+"&cert_file="+cert+"&key_file="+key), samples.Edits(1)...)
+	if len(got.all()) != 1 {
 		t.Errorf("got %q", got.all())
 	}
 }

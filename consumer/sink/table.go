@@ -42,8 +42,8 @@ var columns = []struct{ name, postgres, sqlite, constraint string }{
 	{"event_exact", "text", "TEXT", ""},
 }
 
-// values returns a record's row, as strings and nils that both databases cast.
-func values(r record) []*string {
+// rowValues returns a record's row, as strings and nils that both databases cast.
+func rowValues(r record) []*string {
 	e, d := r.event, format.Describe(r.event)
 	// Of fixed width, so that SQLite's text sorts by time.
 	const timeLayout = "2006-01-02T15:04:05.000Z"
@@ -102,8 +102,8 @@ func checkLayout(table, comment string) error {
 	return nil
 }
 
-// list joins what each column contributes to a statement.
-func list(each func(i int) string) string {
+// joinColumns joins what each column contributes to a statement.
+func joinColumns(each func(i int) string) string {
 	parts := make([]string, len(columns))
 	for i := range columns {
 		parts[i] = strings.TrimSpace(each(i))
@@ -113,5 +113,5 @@ func list(each func(i int) string) string {
 
 // insertInto returns the statement that adds the rows which table lacks.
 func insertInto(table, rows string) string {
-	return fmt.Sprintf("INSERT INTO %s (%s) %s ON CONFLICT (event_id) DO NOTHING", table, list(func(i int) string { return columns[i].name }), rows)
+	return fmt.Sprintf("INSERT INTO %s (%s) %s ON CONFLICT (event_id) DO NOTHING", table, joinColumns(func(i int) string { return columns[i].name }), rows)
 }

@@ -51,7 +51,8 @@ func parse(raw string) (*target, error) {
 	case local && (u.Host != "" || cmp.Or(path, u.Path) == ""):
 		return nil, refusal.Setting(fmt.Errorf("the %s URL has no path of its own", name), fmt.Sprintf("write %s:relative/path or %[1]s:/absolute/path", name))
 	case local:
-		if u.Path, err = filepath.Abs(cmp.Or(path, u.Path)); err != nil {
+		u.Path, err = filepath.Abs(cmp.Or(path, u.Path))
+		if err != nil {
 			return nil, refusal.Setting(err, "give an absolute path")
 		}
 	case name == "stdout":
@@ -112,7 +113,7 @@ func (t *target) secret(name, fallback string) secret.Ref {
 	if !given {
 		return secret.Ref{Value: fallback}
 	}
-	// An empty secret is a slip, such as an unset shell variable, and not a wish to do without.
+	// An empty secret is a mistake, such as an unset shell variable, and not a wish to do without.
 	v, err := ref.Read()
 	t.fail(err)
 	t.check(v != "", name, "a secret that is not empty")
@@ -136,8 +137,8 @@ func (t *target) finish() error {
 	return nil
 }
 
-// access matches the parameters that say how a sink is reached, not which it is.
-var access = regexp.MustCompile(`^((password|token|api_key|hmac_secret|bearer_token)(_file|_env)?|(ca|cert|key)_file|` +
+// accessParameter matches the parameters that say how a sink is reached, not which it is.
+var accessParameter = regexp.MustCompile(`^((password|token|api_key|hmac_secret|bearer_token)(_file|_env)?|(ca|cert|key)_file|` +
 	`tls.*|sasl.*|ssl.*|passfile|(connect_)?timeout|application_name|ack|partitions|other_cluster|confirm|framing|max_bytes)$`)
 
 var notInNames = regexp.MustCompile(`[^A-Za-z0-9._]+`)
@@ -162,7 +163,7 @@ func Name(url string) (string, error) {
 	}
 	for name := range t.query {
 		// A webhook's own parameters, even a token, may be all that tells it from another.
-		if t.kind.name == "webhook" && webhookParameter.MatchString(name) || t.kind.name != "webhook" && access.MatchString(name) {
+		if t.kind.name == "webhook" && webhookParameter.MatchString(name) || t.kind.name != "webhook" && accessParameter.MatchString(name) {
 			t.query.Del(name)
 		}
 	}

@@ -81,7 +81,7 @@ func (s *webhook) post(ctx context.Context, r record) error {
 		return nil
 	}
 	if strings.ContainsFunc(id, unicode.IsControl) {
-		return &badData{reason: "the event's id cannot be an HTTP header"}
+		return &badDataError{reason: "the event's id cannot be an HTTP header"}
 	}
 	header := http.Header{"Content-Type": {s.enc.ContentType()}, "Webhook-Id": {id}, "Webhook-Timestamp": {timestamp}}
 	if !s.key.IsZero() {
@@ -90,7 +90,7 @@ func (s *webhook) post(ctx context.Context, r record) error {
 			return err
 		}
 		if len(key) == 0 {
-			return errors.New("hmac_secret is empty") // passing: the file may be in mid-rotation
+			return errors.New("hmac_secret is empty") // temporary: the file may be in mid-rotation
 		}
 		mac := hmac.New(sha256.New, key)
 		fmt.Fprintf(mac, "%s.%s.%s", id, timestamp, r.data)
@@ -104,7 +104,7 @@ func (s *webhook) post(ctx context.Context, r record) error {
 		s.posted[id] = true
 		return nil
 	case reply.status == http.StatusBadRequest || reply.status == http.StatusConflict || reply.status == http.StatusUnprocessableEntity:
-		return &badData{reason: s.origin + " answered " + reply.String()}
+		return &badDataError{reason: s.origin + " answered " + reply.String()}
 	}
 	return s.failure(reply, "")
 }

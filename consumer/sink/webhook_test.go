@@ -78,7 +78,8 @@ func TestAMissingClientCertificateIsRefusedAtTheFirstTry(t *testing.T) {
 func TestARetriedBatchDoesNotPostItsFirstEventsAgain(t *testing.T) {
 	var requests, got inbox
 	p := place{read: got.all, url: "http://" + serve(t, func(w http.ResponseWriter, r *http.Request) {
-		switch requests.add(""); len(requests.all()) {
+		requests.add("")
+		switch len(requests.all()) {
 		case 2:
 			w.Header().Set("Retry-After", "1")
 			w.WriteHeader(http.StatusTooManyRequests)

@@ -9,60 +9,61 @@ import (
 )
 
 // checkArchive reads the part of a partition's archive that the topic still holds,
-// and that the walk itself will therefore not read. Its last seal becomes a witness.
-func (w *walk) checkArchive(ctx context.Context) error {
-	a := w.feed.Archive()
-	faults, err := a.Faults(w.p)
+// and that run will therefore not read. Its last seal becomes a known head.
+func (pc *partitionCheck) checkArchive(ctx context.Context) error {
+	a := pc.feed.Archive()
+	faults, err := a.Faults(pc.p)
 	for _, fault := range faults {
-		w.found.violations.add(Finding{Kind: Archive, Topic: w.p.Topic, Detail: fault})
+		pc.found.violations.add(Finding{Kind: Archive, Topic: pc.p.Topic, Detail: fault})
 	}
-	if err != nil || w.feed.Kafka == nil {
+	if err != nil || pc.feed.Kafka == nil {
 		return err
 	}
-	n, err := w.feed.Kafka.Partitions(ctx, w.p.Topic)
+	n, err := pc.feed.Kafka.Partitions(ctx, pc.p.Topic)
 	if err != nil {
 		return err
 	}
-	start, end, err := a.Bounds(ctx, w.p)
+	start, end, err := a.Bounds(ctx, pc.p)
 	if err != nil || end == 0 {
 		return err
 	}
-	if w.p.Index >= n {
-		w.violation(Missing, start, end-1, "the partition is only in the archive; to check that alone, give no --brokers")
+	if pc.p.Index >= n {
+		pc.violation(Missing, start, end-1, "the partition is only in the archive; to check that alone, give no --brokers")
 		return nil
 	}
-	seam, _, err := w.feed.Kafka.Bounds(ctx, w.p)
-	if err != nil || end <= seam {
+	topicStart, _, err := pc.feed.Kafka.Bounds(ctx, pc.p)
+	if err != nil || end <= topicStart {
 		return err
 	}
-	twin := w.newWalk(w.topic, w.p)
-	twin.log, twin.sealsOnly, twin.witnesses = a, true, nil
-	twin.next = max(start, seam-seal.MaxRecords)
-	twin.restart(twin.next > 0)
-	if err := twin.aim(ctx); err != nil {
+	archived := pc.newPartitionCheck(pc.topic, pc.p)
+	archived.log, archived.sealsOnly, archived.knownHeads = a, true, nil
+	archived.next = max(start, topicStart-seal.MaxRecords)
+	archived.resetChain(archived.next > 0)
+	if err := archived.setEnd(ctx); err != nil {
 		return err
 	}
-	if err := twin.run(ctx); err != nil {
+	if err := archived.run(ctx); err != nil {
 		return err
 	}
-	if w.archived = twin.found.violations; twin.batches > 0 {
-		w.witnesses = append(w.witnesses, &witness{who: "the archive", partition: w.p.Index, head: twin.head, offset: twin.headEnd})
+	pc.archived = archived.found.violations
+	if archived.batches > 0 {
+		pc.knownHeads = append(pc.knownHeads, &knownHead{source: "the archive", partition: pc.p.Index, head: archived.head, offset: archived.headEnd})
 	}
 	return nil
 }
 
-// concludeArchive adds what is wrong in the archive alone.
-func (c *check) concludeArchive(t *topic) {
+// reportArchive adds what is wrong in the archive alone.
+func (c *check) reportArchive(t *topic) {
 	reset := false
-	for _, w := range t.walks {
-		reset = reset || w.reset
-		for _, f := range w.archived.kept {
+	for _, pc := range t.partitions {
+		reset = reset || pc.reset
+		for _, f := range pc.archived.kept {
 			// Whether a signature covers an unsigned start can depend on what is not archived yet.
-			if f.Kind != Unsigned && !slices.ContainsFunc(w.found.violations.kept, func(g Finding) bool { return g.String() == f.String() }) {
+			if f.Kind != Unsigned && !slices.ContainsFunc(pc.found.violations.kept, func(g Finding) bool { return g.String() == f.String() }) {
 				if f.Kind != Archive {
 					f.Detail = "in the archive, " + f.Detail
 				}
-				w.found.violations.add(f)
+				pc.found.violations.add(f)
 			}
 		}
 	}

@@ -111,7 +111,8 @@ func TestAHoleAfterOrInsideTheArchiveIsTrimmedHistory(t *testing.T) {
 			t.Fatalf("%d of %d events, and %v", len(ids), len(all), problems)
 		}
 		result := expect(t, cfg, verify.Options{Checkpoints: r.store})
-		if noted(t, result, verify.Trimmed); *result.Notes[0].Offsets != (verify.Offsets{First: from, Last: to - 1}) {
+		noted(t, result, verify.Trimmed)
+		if *result.Notes[0].Offsets != (verify.Offsets{First: from, Last: to - 1}) {
 			t.Fatal(result.Text())
 		}
 		r.archive(dir, r.topic())
@@ -204,7 +205,8 @@ func TestTheGoldenArchivePassesAgainstTheGoldenReceipt(t *testing.T) {
 	receipt := must(verify.ParseReceipt(text))
 	cfg := consumer.Config{ArchiveDir: "testdata/v1/archive", PublicKeys: must(seal.ReadPublic("testdata/v1/key.pub"))}
 	result := expect(t, cfg, verify.Options{Receipts: []*verify.Receipt{receipt}})
-	if result.Receipt.At = receipt.At; result.Receipt.String() != string(text) {
+	result.Receipt.At = receipt.At
+	if result.Receipt.String() != string(text) {
 		t.Errorf("got the receipt\n%s", result.Receipt)
 	}
 	if ids, problems := replay(t, cfg, consumer.Options{}); len(ids) != 4 || ids[3] != dsID(1)+":2" || len(problems) > 0 {

@@ -51,19 +51,19 @@ type Comparison struct {
 	Uncompared int64 `json:"uncompared"`
 }
 
-// A match is one table on its way through the WAL.
-type match struct {
+// A tableComparison is one table on its way through the WAL.
+type tableComparison struct {
 	*table
 	partial                     bool // every source that has it is
 	unpublished, newer, trimmed numbers
-	rivals                      numbers // published numbers that have a different row too
+	differing                   numbers // published numbers that have a different row too
 }
 
 type comparer struct {
 	*check
 	tables       map[string]*table
 	mayBeTrimmed func(key string) bool
-	matches      map[string]*match
+	comparisons  map[string]*tableComparison
 }
 
 func (c *check) compare(ctx context.Context, tables map[string]*table, mayBeTrimmed func(string) bool) error {
@@ -79,7 +79,7 @@ func (c *check) compare(ctx context.Context, tables map[string]*table, mayBeTrim
 			names[t.source] = true
 		}
 	}
-	x := &comparer{c, tables, mayBeTrimmed, map[string]*match{}}
+	x := &comparer{c, tables, mayBeTrimmed, map[string]*tableComparison{}}
 	for _, s := range c.Sources {
 		// Reading again only adds to sets, so a read that fails need not be undone.
 		const attempts = 3
@@ -93,12 +93,12 @@ func (c *check) compare(ctx context.Context, tables map[string]*table, mayBeTrim
 		for dsID, t := range tables {
 			// One source for a feed of one is that source, whatever it is called here.
 			if t.source == s.Name || len(names) == 1 && len(c.Sources) == 1 {
-				x.match(dsID, s)
+				x.comparisonOf(dsID, s)
 			}
 		}
 	}
 	for _, dsID := range slices.Sorted(maps.Keys(tables)) {
-		if m := x.matches[dsID]; m != nil {
+		if m := x.comparisons[dsID]; m != nil {
 			x.report(m)
 		} else {
 			c.found.notes.add(Finding{Kind: Unchecked, DSID: dsID, Detail: fmt.Sprintf("it comes from source %.80q, which was not given", tables[dsID].source)})
@@ -107,15 +107,15 @@ func (c *check) compare(ctx context.Context, tables map[string]*table, mayBeTrim
 	return nil
 }
 
-func (x *comparer) match(dsID string, s Source) *match {
+func (x *comparer) comparisonOf(dsID string, s Source) *tableComparison {
 	if x.tables[dsID] == nil {
 		x.tables[dsID] = newTable(dsID)
 		x.tables[dsID].trimmed = x.mayBeTrimmed(dsID)
 	}
-	if x.matches[dsID] == nil {
-		x.matches[dsID] = &match{table: x.tables[dsID], partial: true}
+	if x.comparisons[dsID] == nil {
+		x.comparisons[dsID] = &tableComparison{table: x.tables[dsID], partial: true}
 	}
-	m := x.matches[dsID]
+	m := x.comparisons[dsID]
 	m.partial = m.partial && s.Partial
 	return m
 }
@@ -144,23 +144,23 @@ func (x *comparer) scan(ctx context.Context, s Source) error {
 		return err
 	}
 	var spans []source.Span
-	var strays int64
+	var unusable int64
 	due := map[string]int64{}
 	for _, t := range tallies {
 		if t.DSID == "" {
-			strays += t.Count
-		} else if x.Scope.has(t.DSID) {
+			unusable += t.Count
+		} else if x.Scope.hasTable(t.DSID) {
 			spans = append(spans, source.Span{Part: t.Part, First: t.Min, Last: t.Max})
 			due[t.DSID] += t.Count
 		}
 	}
-	var m *match
+	var m *tableComparison
 	err = s.WAL.Entries(ctx, spans, func(e *source.Entry) error {
 		if m == nil || m.DSID != e.DSID {
-			m = x.match(e.DSID, s)
+			m = x.comparisonOf(e.DSID, s)
 		}
 		due[e.DSID]--
-		x.entry(m, e)
+		x.compareEntry(m, e)
 		return nil
 	})
 	if err != nil {
@@ -171,13 +171,13 @@ func (x *comparer) scan(ctx context.Context, s Source) error {
 			return errors.New("it gave fewer rows than it counted")
 		}
 	}
-	if strays > 0 {
-		x.found.notes.add(Finding{Kind: Unchecked, Detail: fmt.Sprintf("source %s has %s with no usable ds_id or edit_num", s.Name, plural(strays, "row"))})
+	if unusable > 0 {
+		x.found.notes.add(Finding{Kind: Unchecked, Detail: fmt.Sprintf("source %s has %s with no usable ds_id or edit_num", s.Name, plural(unusable, "row"))})
 	}
 	return nil
 }
 
-func (x *comparer) entry(m *match, e *source.Entry) {
+func (x *comparer) compareEntry(m *tableComparison, e *source.Entry) {
 	i, published := slices.BinarySearchFunc(m.rows, e.EditNum, func(r row, n int64) int { return cmp.Compare(r.num, n) })
 	switch {
 	case published:
@@ -185,10 +185,10 @@ func (x *comparer) entry(m *match, e *source.Entry) {
 		r.flags |= rowSeen
 		if r.digest == shorten(digest) || x.maskKey != nil && r.digest == shorten(x.maskKey.SourceDigest(digest)) {
 			r.flags |= rowMatched
-		} else if r.flags&rowBlind == 0 && (r.flags&rowInPeriod != 0 || x.Scope.holds(e.At)) {
-			m.rivals.add(e.EditNum)
+		} else if r.flags&rowUncomparable == 0 && (r.flags&rowInPeriod != 0 || x.Scope.inPeriod(e.At)) {
+			m.differing.add(e.EditNum)
 		}
-	case !x.Scope.holds(e.At):
+	case !x.Scope.inPeriod(e.At):
 	case m.table.trimmed || e.EditNum < m.floor:
 		m.trimmed.add(e.EditNum)
 	case i == len(m.rows):
@@ -198,41 +198,41 @@ func (x *comparer) entry(m *match, e *source.Entry) {
 	}
 }
 
-func (x *comparer) report(m *match) {
-	var changed, gone, blind, second numbers
+func (x *comparer) report(m *tableComparison) {
+	var changed, gone, uncomparable, unreported numbers
 	for _, r := range m.rows {
-		switch rival := m.rivals.has(r.num); {
-		case rival && r.flags&rowMatched == 0:
+		switch differs := m.differing.has(r.num); {
+		case differs && r.flags&rowMatched == 0:
 			changed.add(r.num)
-		case rival && !m.conflicts.has(r.num) && !m.table.trimmed && r.num >= m.floor:
-			second.add(r.num)
+		case differs && !m.conflicts.has(r.num) && !m.table.trimmed && r.num >= m.floor:
+			unreported.add(r.num)
 		case r.flags&rowInPeriod == 0:
 		case r.flags&rowSeen == 0:
 			gone.add(r.num)
-		case r.flags&rowBlind != 0:
-			blind.add(r.num)
+		case r.flags&rowUncomparable != 0:
+			uncomparable.add(r.num)
 		}
 	}
 	violations, notes := &x.found.violations, &x.found.notes
-	m.tell(violations, RowsUnpublished, &second, "with the number of another that was published, and no conflict notice")
+	m.addFinding(violations, RowsUnpublished, &unreported, "with the number of another that was published, and no conflict notice")
 	c := &Comparison{
-		Changed:     m.tell(violations, RowsChanged, &changed, "changed in the WAL since being published"),
-		Unpublished: m.tell(violations, RowsUnpublished, &m.unpublished, "in the WAL and not in the feed, which has later edits"),
-		Newer:       m.tell(notes, RowsNewer, &m.newer, "in the WAL after the feed's last edit"),
-		Trimmed:     m.tell(notes, Trimmed, &m.trimmed, "in the WAL, where the feed's history is trimmed"),
-		Uncompared:  m.tell(notes, Unchecked, &blind, "in both, and not compared for want of the masking key"),
+		Changed:     m.addFinding(violations, RowsChanged, &changed, "changed in the WAL since being published"),
+		Unpublished: m.addFinding(violations, RowsUnpublished, &m.unpublished, "in the WAL and not in the feed, which has later edits"),
+		Newer:       m.addFinding(notes, RowsNewer, &m.newer, "in the WAL after the feed's last edit"),
+		Trimmed:     m.addFinding(notes, Trimmed, &m.trimmed, "in the WAL, where the feed's history is trimmed"),
+		Uncompared:  m.addFinding(notes, Unchecked, &uncomparable, "in both, and not compared for want of the masking key"),
 	}
 	if m.partial {
-		c.Absent = m.tell(notes, Unchecked, &gone, "published, and not in the export")
+		c.Absent = m.addFinding(notes, Unchecked, &gone, "published, and not in the export")
 	} else {
-		c.Deleted = m.tell(violations, RowsDeleted, &gone, "published, and no longer in the WAL")
+		c.Deleted = m.addFinding(violations, RowsDeleted, &gone, "published, and no longer in the WAL")
 	}
 	c.Rows = m.Edits + c.Unpublished + c.Newer + c.Trimmed - gone.count()
 	m.WAL = c
 }
 
-// tell adds a finding about some rows, if there are any, and returns how many.
-func (m *match) tell(to *list, kind string, rows *numbers, what string) int64 {
+// addFinding adds a finding about some rows, if there are any, and returns how many.
+func (m *tableComparison) addFinding(to *findingList, kind string, rows *numbers, what string) int64 {
 	const shown = 20
 	n := rows.count()
 	if n > 0 {

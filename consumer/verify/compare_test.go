@@ -43,7 +43,8 @@ func (w *wal) Tally(context.Context, []source.Table) (all []source.Tally, _ erro
 
 func (w *wal) Entries(_ context.Context, spans []source.Span, each func(*source.Entry) error) error {
 	rows := w.rows
-	if w.short--; w.short >= 0 {
+	w.short--
+	if w.short >= 0 {
 		rows = rows[:1]
 	}
 	for _, r := range rows {

@@ -16,10 +16,10 @@ import (
 	"github.com/auditfeed/auditfeed/schemas"
 )
 
-// content is what a walk remembers of the events under its seals.
-type content struct {
-	peeker peeker
-	keys   map[string]*key
+// eventState is what a partitionCheck remembers of the events under its seals.
+type eventState struct {
+	headers headerReader
+	keys    map[string]*keyState
 	// firstGeneration is that of the partition's first record.
 	firstGeneration string
 	// routes has, by generation, how many partitions the keys are routed over.
@@ -29,51 +29,51 @@ type content struct {
 	reset           bool
 }
 
-func newContent() content {
-	return content{peeker: peeker{encoder: schemas.NewEncoder()}, keys: map[string]*key{}, routes: map[string]int{}}
+func newEventState() eventState {
+	return eventState{headers: headerReader{encoder: schemas.NewEncoder()}, keys: map[string]*keyState{}, routes: map[string]int{}}
 }
 
-// A key is where one key's events stand.
-type key struct {
+// A keyState is where one key's events stand.
+type keyState struct {
 	generation string
 	seq        int64
 	first      int64   // the offset at which it began this generation
 	edits      numbers // the numbers published in this generation
-	// holes and damage are the walk's, as of the key's last event.
-	holes, damage int
+	// trims and damage are the partition's, as of the key's last event.
+	trims, damage int
 	table         *table // nil unless it is an input table in scope
 }
 
-func (w *walk) checkEvents(ctx context.Context, records []kafka.Record) error {
+func (pc *partitionCheck) checkEvents(ctx context.Context, records []kafka.Record) error {
 	for i := range records {
 		r := &records[i]
-		l, e, err := w.read(ctx, r)
+		h, e, err := pc.readHeader(ctx, r)
 		if errors.Is(err, schemas.ErrMalformed) {
-			w.violation(Unreadable, r.Offset, r.Offset, "%v", err)
-			w.damage++
+			pc.violation(Unreadable, r.Offset, r.Offset, "%v", err)
+			pc.damage++
 			continue
 		} else if err != nil {
-			return fmt.Errorf("read %s offset %d: %w", w.p, r.Offset, err)
+			return fmt.Errorf("read %s offset %d: %w", pc.p, r.Offset, err)
 		}
-		if w.firstGeneration == "" {
-			w.firstGeneration = string(l.generation)
+		if pc.firstGeneration == "" {
+			pc.firstGeneration = string(h.generation)
 		}
-		if string(r.Key) != string(l.key) {
-			w.violation(Misplaced, r.Offset, r.Offset, "its Kafka key is not its event_key")
+		if string(r.Key) != string(h.key) {
+			pc.violation(Misplaced, r.Offset, r.Offset, "its Kafka key is not its event_key")
 		}
 		// No seal covers the header, and connectors drop the records that have it.
 		header, marked := r.Header(seal.HeartbeatHeader)
-		if string(l.kind) == schemas.KindHeartbeat {
+		if string(h.kind) == schemas.KindHeartbeat {
 			if string(header) != seal.Sealed {
-				w.violation(Misplaced, r.Offset, r.Offset, "a heartbeat lacks its %s header", seal.HeartbeatHeader)
+				pc.violation(Misplaced, r.Offset, r.Offset, "a heartbeat lacks its %s header", seal.HeartbeatHeader)
 			}
-			w.heartbeat(e)
+			pc.heartbeat(e)
 			continue
 		}
 		if marked {
-			w.violation(Misplaced, r.Offset, r.Offset, "an event has the %s header, which hides it from connectors", seal.HeartbeatHeader)
+			pc.violation(Misplaced, r.Offset, r.Offset, "an event has the %s header, which hides it from connectors", seal.HeartbeatHeader)
 		}
-		w.event(r.Offset, l, e)
+		pc.checkEvent(r.Offset, h, e)
 	}
 	return nil
 }
@@ -81,77 +81,77 @@ func (w *walk) checkEvents(ctx context.Context, records []kafka.Record) error {
 // maxPartitions bounds what a mark can make a router allocate.
 const maxPartitions = 1 << 20
 
-func (w *walk) heartbeat(e *schemas.Event) {
+func (pc *partitionCheck) heartbeat(e *schemas.Event) {
 	if e.Heartbeat == nil {
 		return
 	}
-	w.reset = w.reset || e.Heartbeat.AfterReset
+	pc.reset = pc.reset || e.Heartbeat.AfterReset
 	for _, m := range e.Heartbeat.Marks {
 		if n, _ := strconv.Atoi(m.MarkValue); m.MarkName == journal.MarkPartitions && n > 0 && n <= maxPartitions {
-			w.routes[strings.Clone(e.Generation)] = n
+			pc.routes[strings.Clone(e.Generation)] = n
 		}
 	}
 }
 
-func (w *walk) event(offset int64, l *lead, e *schemas.Event) {
-	w.events++
-	k := w.keys[string(l.key)]
+func (pc *partitionCheck) checkEvent(offset int64, h *eventHeader, e *schemas.Event) {
+	pc.events++
+	k := pc.keys[string(h.key)]
 	if k == nil {
-		k = &key{generation: w.firstGeneration, first: offset}
-		w.keys[string(l.key)] = k
+		k = &keyState{generation: pc.firstGeneration, first: offset}
+		pc.keys[string(h.key)] = k
 	}
-	follows := l.seq == k.seq+1
+	follows := h.seq == k.seq+1
 	switch {
-	case string(l.generation) != k.generation:
-		k.generation, k.first = string(l.generation), offset
+	case string(h.generation) != k.generation:
+		k.generation, k.first = string(h.generation), offset
 		k.edits = numbers{}
-	case follows, l.seq > k.seq && (k.holes != w.holes || k.damage != w.damage):
+	case follows, h.seq > k.seq && (k.trims != pc.trims || k.damage != pc.damage):
 	default:
-		w.violation(Sequence, offset, offset, "key %s has seq %d where %d is due", inert.Clip(string(l.key), 80), l.seq, k.seq+1)
+		pc.violation(Sequence, offset, offset, "key %s has seq %d where %d is due", inert.Clip(string(h.key), 80), h.seq, k.seq+1)
 	}
-	if t := w.tableOf(k, l, e); t != nil && k.holes != w.holes && !follows {
+	if t := pc.tableOf(k, h, e); t != nil && k.trims != pc.trims && !follows {
 		t.trimmed = true
 	}
-	k.seq, k.holes, k.damage = l.seq, w.holes, w.damage
+	k.seq, k.trims, k.damage = h.seq, pc.trims, pc.damage
 
-	if l.isEdit && !k.edits.add(l.editNum) {
-		w.violation(Repeated, offset, offset, "edit %d of table %s was published before", l.editNum, inert.Clip(string(l.key), 80))
+	if h.isEdit && !k.edits.add(h.editNum) {
+		pc.violation(Repeated, offset, offset, "edit %d of table %s was published before", h.editNum, inert.Clip(string(h.key), 80))
 	}
-	if l.isEdit && k.table != nil {
-		w.edit(k.table, l)
+	if h.isEdit && k.table != nil {
+		pc.addEdit(k.table, h)
 	}
 	if e != nil && e.Notice != nil {
 		if k.table != nil {
-			w.tableNotice(k.table, l, e.Notice)
+			pc.addNotice(k.table, h, e.Notice)
 		}
-		w.notice(offset, k.table, e)
+		pc.noteNotice(offset, k.table, e)
 	}
 }
 
-// notice passes on what the feed itself says is amiss.
-func (w *walk) notice(offset int64, t *table, e *schemas.Event) {
-	w.notices++
+// noteNotice passes on what the feed itself says is amiss.
+func (pc *partitionCheck) noteNotice(offset int64, t *table, e *schemas.Event) {
+	pc.notices++
 	n := e.Notice
-	if t == nil && e.DSID != nil && w.Scope.DSID != "" || n.NoticeType == schemas.NoticeConfigChanged {
+	if t == nil && e.DSID != nil && pc.Scope.DSID != "" || n.NoticeType == schemas.NoticeConfigChanged {
 		return
 	}
 	summary, _, _ := strings.Cut(n.Detail, "\n") // the rest quotes rows
-	f := w.finding(strings.Clone(n.NoticeType), offset, offset, "%s", inert.Clip(summary, 300))
+	f := pc.finding(strings.Clone(n.NoticeType), offset, offset, "%s", inert.Clip(summary, 300))
 	if e.DSID != nil {
 		f.DSID = strings.Clone(*e.DSID)
 	}
 	if n.FirstEditNum != nil && n.LastEditNum != nil {
 		f.Edits = []schemas.EditRange{{FirstEditNum: *n.FirstEditNum, LastEditNum: *n.LastEditNum}}
 	}
-	w.found.notes.add(f)
+	pc.found.notes.add(f)
 }
 
 // checkRouting waits for the end, since after trimming only another partition's
 // heartbeat may say how many partitions a generation has.
-func (w *walk) checkRouting(routes map[string]int) {
+func (pc *partitionCheck) checkRouting(routes map[string]int) {
 	routers := map[int]kafka.Router{}
-	for _, name := range slices.Sorted(maps.Keys(w.keys)) {
-		k := w.keys[name]
+	for _, name := range slices.Sorted(maps.Keys(pc.keys)) {
+		k := pc.keys[name]
 		n := routes[k.generation]
 		if n == 0 {
 			continue
@@ -159,8 +159,8 @@ func (w *walk) checkRouting(routes map[string]int) {
 		if routers[n] == nil {
 			routers[n] = kafka.NewRouter(n)
 		}
-		if due := routers[n].Route([]byte(name)); due != w.p.Index {
-			w.violation(Misplaced, k.first, k.first, "key %s belongs in partition %d", inert.Clip(name, 80), due)
+		if due := routers[n].Route([]byte(name)); due != pc.p.Index {
+			pc.violation(Misplaced, k.first, k.first, "key %s belongs in partition %d", inert.Clip(name, 80), due)
 		}
 	}
 }

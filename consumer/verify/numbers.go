@@ -40,12 +40,14 @@ func (s *numbers) without(ranges []schemas.EditRange) (left []schemas.EditRange)
 	slices.SortFunc(ranges, func(a, b schemas.EditRange) int { return cmp.Compare(a.FirstEditNum, b.FirstEditNum) })
 	for _, r := range slices.Compact(ranges) {
 		it, open := s.bits.Iterator(), true
-		for it.AdvanceIfNeeded(unsigned(r.FirstEditNum)); it.HasNext() && signed(it.PeekNext()) <= r.LastEditNum; {
+		it.AdvanceIfNeeded(unsigned(r.FirstEditNum))
+		for it.HasNext() && signed(it.PeekNext()) <= r.LastEditNum {
 			n := signed(it.Next())
 			if n > r.FirstEditNum {
 				left = append(left, schemas.EditRange{FirstEditNum: r.FirstEditNum, LastEditNum: n - 1})
 			}
-			r.FirstEditNum, open = n+1, n < r.LastEditNum
+			r.FirstEditNum = n + 1
+			open = n < r.LastEditNum
 		}
 		if open {
 			left = append(left, r)

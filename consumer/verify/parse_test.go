@@ -71,8 +71,8 @@ func FuzzPeekAgreesWithDecode(f *testing.F) {
 		return *s
 	}
 	f.Fuzz(func(t *testing.T, body []byte) {
-		var l lead
-		ok := l.peek(body)
+		var l eventHeader
+		ok := l.parse(body)
 		e, err := new(schemas.Decoder).Decode(t.Context(), append(prefix[:len(prefix):len(prefix)], body...))
 		if err != nil || !ok {
 			return // a walk decodes what it cannot peek at

@@ -15,8 +15,8 @@ func (r *Result) Markdown() string {
 	fmt.Fprintf(&b, "# Verification of feed %s\n\n**%s**\n\n| | |\n| --- | --- |\n", markdown(r.Feed), r.verdict())
 	tableRow(&b, "Checked at", r.CheckedAt.Format(time.RFC3339))
 	tableRow(&b, "Input table", cmp.Or(r.Scope.DSID, "all"))
-	tableRow(&b, "Edits made from", moment(r.Scope.From, "the beginning"))
-	tableRow(&b, "and before", moment(r.Scope.Until, "the time of the check"))
+	tableRow(&b, "Edits made from", formatTime(r.Scope.From, "the beginning"))
+	tableRow(&b, "and before", formatTime(r.Scope.Until, "the time of the check"))
 	for _, k := range r.Keys {
 		tableRow(&b, "Key fingerprint", k.ID+": "+k.summary())
 	}
@@ -36,7 +36,7 @@ func (r *Result) Markdown() string {
 			gaps = append(gaps, fmt.Sprintf("%s: %s", t.name(), formatRanges(t.Gaps)))
 		}
 		for _, c := range t.BulkCopies {
-			copies = append(copies, fmt.Sprintf("%s: edit %d by %s at %s", t.name(), c.EditNum, cmp.Or(c.Actor, "someone unknown"), moment(c.At, "an unknown time")))
+			copies = append(copies, fmt.Sprintf("%s: edit %d by %s at %s", t.name(), c.EditNum, cmp.Or(c.Actor, "someone unknown"), formatTime(c.At, "an unknown time")))
 		}
 	}
 	section(&b, "Violations", "Seals are checked over the whole feed, whatever the table and period.", lines(r.Violations))
@@ -103,7 +103,7 @@ var markup = strings.NewReplacer(`\`, `\\`, "`", "\\`", "*", `\*`, "_", `\_`, "[
 // markdown returns text as one line that a renderer shows and does not obey.
 func markdown(text string) string { return markup.Replace(inert.Terminal(text)) }
 
-func moment(t time.Time, otherwise string) string {
+func formatTime(t time.Time, otherwise string) string {
 	if t.IsZero() {
 		return otherwise
 	}

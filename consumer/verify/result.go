@@ -128,17 +128,18 @@ func formatRanges(ranges []schemas.EditRange) (text string) {
 		if i > 0 {
 			text += ", "
 		}
-		if text += fmt.Sprint(r.FirstEditNum); r.LastEditNum != r.FirstEditNum {
+		text += fmt.Sprint(r.FirstEditNum)
+		if r.LastEditNum != r.FirstEditNum {
 			text += fmt.Sprint(" to ", r.LastEditNum)
 		}
 	}
 	return text
 }
 
-type findings struct{ violations, notes list }
+type findings struct{ violations, notes findingList }
 
-// A list keeps a feed that is wrong throughout from filling memory.
-type list struct {
+// A findingList keeps a feed that is wrong throughout from filling memory.
+type findingList struct {
 	kept    []Finding
 	omitted int
 }
@@ -146,7 +147,7 @@ type list struct {
 const maxFindings = 1000
 
 // add extends the last finding instead, if f says the same of the next offsets.
-func (l *list) add(f Finding) {
+func (l *findingList) add(f Finding) {
 	if last := l.last(); last != nil && last.Offsets != nil && f.Offsets != nil && last.Last+1 == f.First &&
 		last.Partition == f.Partition && last.Topic == f.Topic && last.Kind == f.Kind && last.Detail == f.Detail && f.DSID == "" {
 		last.Last = f.Last
@@ -157,14 +158,15 @@ func (l *list) add(f Finding) {
 	}
 }
 
-func (l *list) last() *Finding {
+func (l *findingList) last() *Finding {
 	if len(l.kept) == 0 {
 		return nil
 	}
 	return &l.kept[len(l.kept)-1]
 }
 
-func (r *Result) take(f *findings) {
-	r.Violations, r.Notes = append(r.Violations, f.violations.kept...), append(r.Notes, f.notes.kept...)
+func (r *Result) addFindings(f *findings) {
+	r.Violations = append(r.Violations, f.violations.kept...)
+	r.Notes = append(r.Notes, f.notes.kept...)
 	r.Omitted += f.violations.omitted + f.notes.omitted
 }

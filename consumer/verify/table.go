@@ -61,10 +61,10 @@ type row struct {
 }
 
 const (
-	rowInPeriod uint8 = 1 << iota
-	rowBlind          // its digest is absent, or under another masking key
-	rowSeen           // the WAL has its number
-	rowMatched        // and its digest
+	rowInPeriod     uint8 = 1 << iota
+	rowUncomparable       // its digest is absent, or under another masking key
+	rowSeen               // the WAL has its number
+	rowMatched            // and its digest
 )
 
 // A shortDigest is the end of a source_digest, keyed or not.
@@ -80,44 +80,45 @@ func newTable(dsID string) *table {
 }
 
 // tableOf returns the table that an event is about, if that is in scope.
-func (w *walk) tableOf(k *key, l *lead, e *schemas.Event) *table {
-	if k.table == nil && w.topic.stream == feed.Edits && (l.isEdit || e != nil && e.DSID != nil) && w.Scope.has(string(l.key)) {
-		k.table = newTable(string(l.key))
+func (pc *partitionCheck) tableOf(k *keyState, h *eventHeader, e *schemas.Event) *table {
+	if k.table == nil && pc.topic.stream == feed.Edits && (h.isEdit || e != nil && e.DSID != nil) && pc.Scope.hasTable(string(h.key)) {
+		k.table = newTable(string(h.key))
 	}
 	return k.table
 }
 
-func (s *Scope) has(dsID string) bool { return s.DSID == "" || s.DSID == dsID }
+func (s *Scope) hasTable(dsID string) bool { return s.DSID == "" || s.DSID == dsID }
 
-func (c *check) edit(t *table, l *lead) {
-	if t.trimmed && !l.late {
-		t.floor, t.trimmed = max(t.floor, l.editNum), false
+func (c *check) addEdit(t *table, h *eventHeader) {
+	if t.trimmed && !h.late {
+		t.floor = max(t.floor, h.editNum)
+		t.trimmed = false
 	}
-	if len(l.title) > 0 && t.Title != string(l.title) {
-		t.Title = string(l.title)
+	if len(h.title) > 0 && t.Title != string(h.title) {
+		t.Title = string(h.title)
 	}
-	if t.source != string(l.source) {
-		t.source = string(l.source)
+	if t.source != string(h.source) {
+		t.source = string(h.source)
 	}
 	// The first publication counts, so a reset cannot hide that a row was changed.
-	if c.addRow(t, l.editNum, l) && string(l.op) == schemas.OpAppendFromQuery && c.Scope.holds(l.occurredAt) {
-		t.BulkCopies = append(t.BulkCopies, BulkCopy{l.editNum, l.occurredAt.UTC(), string(l.actor)})
+	if c.addRow(t, h.editNum, h) && string(h.op) == schemas.OpAppendFromQuery && c.Scope.inPeriod(h.occurredAt) {
+		t.BulkCopies = append(t.BulkCopies, BulkCopy{h.editNum, h.occurredAt.UTC(), string(h.actor)})
 	}
 }
 
 // addRow counts the WAL row that an event describes, and reports whether its
 // number is new.
-func (c *check) addRow(t *table, num int64, l *lead) bool {
+func (c *check) addRow(t *table, num int64, h *eventHeader) bool {
 	if !t.published.add(num) {
 		return false
 	}
 	r := row{num: num}
-	if c.Scope.holds(l.occurredAt) {
+	if c.Scope.inPeriod(h.occurredAt) {
 		t.Edits++
 		r.flags = rowInPeriod
 	}
 	if len(c.Sources) > 0 {
-		c.setDigest(&r, string(l.digest))
+		c.setDigest(&r, string(h.digest))
 		t.rows = append(t.rows, r)
 	}
 	return true
@@ -125,37 +126,37 @@ func (c *check) addRow(t *table, num int64, l *lead) bool {
 
 func (c *check) setDigest(r *row, digest string) {
 	r.digest = shorten(digest)
-	r.flags &^= rowBlind
+	r.flags &^= rowUncomparable
 	if _, canTell := c.maskKey.Matches(digest, ""); !canTell || digest == "" {
-		r.flags |= rowBlind
+		r.flags |= rowUncomparable
 	}
 }
 
-func (c *check) tableNotice(t *table, l *lead, n *schemas.Notice) {
+func (c *check) addNotice(t *table, h *eventHeader, n *schemas.Notice) {
 	switch {
 	case n.FirstEditNum == nil || n.LastEditNum == nil:
 	case n.NoticeType == schemas.NoticeGap:
 		t.Gaps = append(t.Gaps, schemas.EditRange{FirstEditNum: *n.FirstEditNum, LastEditNum: *n.LastEditNum})
-	case n.NoticeType == schemas.NoticeConflict && len(l.digest) == 0:
+	case n.NoticeType == schemas.NoticeConflict && len(h.digest) == 0:
 		t.conflicts.add(*n.FirstEditNum)
 	case n.NoticeType == schemas.NoticeConflict:
 		// The published row was replaced, and the digest is the new row's. If the
 		// edit itself is trimmed, the notice stands for it.
-		t.source = cmp.Or(t.source, string(l.source))
-		if !c.addRow(t, *n.FirstEditNum, l) && len(c.Sources) > 0 {
-			t.replaced[*n.FirstEditNum] = string(l.digest)
+		t.source = cmp.Or(t.source, string(h.source))
+		if !c.addRow(t, *n.FirstEditNum, h) && len(c.Sources) > 0 {
+			t.replaced[*n.FirstEditNum] = string(h.digest)
 		}
 	}
 }
 
-// tables gathers the walks' tables, and compares them with the sources.
+// tables gathers the partitions' tables, and compares them with the sources.
 func (c *check) tables(ctx context.Context) ([]Table, error) {
 	edits := c.topics[slices.Index(feed.EventStreams(), feed.Edits)]
 	all := map[string]*table{}
-	for _, w := range edits.walks {
-		for name, k := range w.keys {
+	for _, pc := range edits.partitions {
+		for name, k := range pc.keys {
 			if t := k.table; t != nil {
-				t.trimmed = t.trimmed || k.holes != w.holes
+				t.trimmed = t.trimmed || k.trims != pc.trims
 				t.Gaps = t.published.without(t.Gaps)
 				all[name] = t
 			}
@@ -175,16 +176,10 @@ func (c *check) tables(ctx context.Context) ([]Table, error) {
 
 // mayBeTrimmed returns a test of whether a key's partition has lost history.
 func (t *topic) mayBeTrimmed() func(key string) bool {
-	routed, trimmed := 0, false
-	for _, w := range t.walks {
-		trimmed = trimmed || w.holes > 0
-		for _, n := range w.routes {
-			routed = max(routed, n)
-		}
-	}
-	if routed == 0 || routed > len(t.walks) {
+	if t.routed == 0 || t.routed > len(t.partitions) {
+		trimmed := slices.ContainsFunc(t.partitions, func(pc *partitionCheck) bool { return pc.trims > 0 })
 		return func(string) bool { return trimmed }
 	}
-	router := kafka.NewRouter(routed)
-	return func(key string) bool { return t.walks[router.Route([]byte(key))].holes > 0 }
+	router := kafka.NewRouter(t.routed)
+	return func(key string) bool { return t.partitions[router.Route([]byte(key))].trims > 0 }
 }

@@ -34,7 +34,8 @@ func (r *Result) Text() string {
 	}
 	shown, hidden := map[string]int{}, 0
 	for _, f := range r.Notes {
-		if shown[f.Kind]++; shown[f.Kind] > shownNotes {
+		shown[f.Kind]++
+		if shown[f.Kind] > shownNotes {
 			hidden++
 		} else {
 			fmt.Fprintf(&b, "note %s\n", f)

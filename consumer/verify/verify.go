@@ -55,8 +55,8 @@ type Scope struct {
 	Until time.Time `json:"until,omitzero"`
 }
 
-// holds reports whether a time, which is zero if unknown, is in the period.
-func (s *Scope) holds(t time.Time) bool {
+// inPeriod reports whether a time, which is zero if unknown, is in the period.
+func (s *Scope) inPeriod(t time.Time) bool {
 	return (s.From.IsZero() || !t.Before(s.From)) && (s.Until.IsZero() || !t.IsZero() && t.Before(s.Until))
 }
 
@@ -66,19 +66,21 @@ type check struct {
 	feed    *feed.Feed
 	maskKey *keyed.Key
 	topics  []*topic
-	found   findings // those that belong to no walk
+	found   findings // those that belong to no one partition
 }
 
-// A topic is one stream, and a walk for each partition that it has.
+// A topic is one stream, and a check for each partition that it has.
 type topic struct {
 	stream, name string
-	witnesses    []*witness
-	noCheckpoint error // why none is among the witnesses
-	walks        []*walk
+	knownHeads   []*knownHead
+	noCheckpoint error // why none is among the known heads
+	partitions   []*partitionCheck
+	// routed is the most partitions that a generation's keys are routed over, or 0.
+	routed int
 }
 
-// atOnce is how many partitions are read side by side.
-const atOnce = 8
+// maxParallelPartitions is how many partitions are read side by side.
+const maxParallelPartitions = 8
 
 // Check reads the feed up to its present end. An error means that it could not
 // finish; what is wrong with the feed is in the Result.
@@ -90,7 +92,8 @@ func Check(ctx context.Context, cfg consumer.Config, opts Options) (*Result, err
 	defer f.Close()
 	c := &check{Options: opts, feed: f}
 	if opts.MaskKey != nil {
-		if c.maskKey, err = keyed.New(opts.MaskKey); err != nil {
+		c.maskKey, err = keyed.New(opts.MaskKey)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -98,21 +101,21 @@ func Check(ctx context.Context, cfg consumer.Config, opts Options) (*Result, err
 	if err := c.plan(ctx); err != nil {
 		return nil, err
 	}
-	steps := []step{(*walk).aim, (*walk).run}
+	steps := []step{(*partitionCheck).setEnd, (*partitionCheck).run}
 	if f.Archive() != nil {
-		steps = slices.Insert(steps, 0, (*walk).checkArchive)
+		steps = slices.Insert(steps, 0, (*partitionCheck).checkArchive)
 	}
-	if err := take(ctx, c.walks(), steps...); err != nil {
+	if err := runSteps(ctx, c.allPartitions(), steps...); err != nil {
 		return nil, err
 	}
 	// A producer that is just starting may have reached some partitions only after
 	// their ends were taken. They must not be judged empty by the others.
-	empty := slices.DeleteFunc(c.walks(), func(w *walk) bool { return w.batches > 0 })
-	if err := take(ctx, empty, (*walk).aim, (*walk).run); err != nil {
+	empty := slices.DeleteFunc(c.allPartitions(), func(pc *partitionCheck) bool { return pc.batches > 0 })
+	if err := runSteps(ctx, empty, (*partitionCheck).setEnd, (*partitionCheck).run); err != nil {
 		return nil, err
 	}
 	for _, t := range c.topics {
-		c.conclude(t)
+		c.checkTopic(t)
 	}
 	tables, err := c.tables(ctx)
 	if err != nil {
@@ -121,7 +124,7 @@ func Check(ctx context.Context, cfg consumer.Config, opts Options) (*Result, err
 	return c.result(began, tables), nil
 }
 
-// plan gathers the witnesses first, so that none is ahead of a live feed's ends.
+// plan gathers the known heads first, so that none is ahead of a live feed's ends.
 func (c *check) plan(ctx context.Context) error {
 	for _, r := range c.Receipts {
 		if r.Feed != c.feed.Name() && !strings.HasSuffix(c.feed.Name(), "."+r.Feed) {
@@ -134,39 +137,40 @@ func (c *check) plan(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		t.witnesses = append(c.receipted(t), c.checkpointed(ctx, t)...)
-		if len(t.witnesses) > 0 {
-			if n, err = c.feed.Records.Partitions(ctx, t.name); err != nil {
+		t.knownHeads = append(c.receiptHeads(t), c.checkpointHeads(ctx, t)...)
+		if len(t.knownHeads) > 0 {
+			n, err = c.feed.Records.Partitions(ctx, t.name)
+			if err != nil {
 				return err
 			}
 		}
 		for i := range n {
-			t.walks = append(t.walks, c.newWalk(t, kafka.Partition{Topic: t.name, Index: i}))
+			t.partitions = append(t.partitions, c.newPartitionCheck(t, kafka.Partition{Topic: t.name, Index: i}))
 		}
 		c.topics = append(c.topics, t)
 	}
-	if !slices.ContainsFunc(c.topics, func(t *topic) bool { return len(t.walks)+len(t.witnesses) > 0 }) {
+	if !slices.ContainsFunc(c.topics, func(t *topic) bool { return len(t.partitions)+len(t.knownHeads) > 0 }) {
 		return refusal.Setting(errors.New("feed "+c.feed.Name()+" has no topics"), "check --feed, and --brokers or --archive")
 	}
 	return nil
 }
 
-func (c *check) walks() (all []*walk) {
+func (c *check) allPartitions() (all []*partitionCheck) {
 	for _, t := range c.topics {
-		all = append(all, t.walks...)
+		all = append(all, t.partitions...)
 	}
 	return all
 }
 
-type step func(*walk, context.Context) error
+type step func(*partitionCheck, context.Context) error
 
-// take has all the walks take each step before any takes the next.
-func take(ctx context.Context, walks []*walk, steps ...step) error {
+// runSteps has all the partitions take each step before any takes the next.
+func runSteps(ctx context.Context, partitions []*partitionCheck, steps ...step) error {
 	for _, step := range steps {
 		g, ctx := errgroup.WithContext(ctx)
-		g.SetLimit(atOnce)
-		for _, w := range walks {
-			g.Go(func() error { return step(w, ctx) })
+		g.SetLimit(maxParallelPartitions)
+		for _, pc := range partitions {
+			g.Go(func() error { return step(pc, ctx) })
 		}
 		if err := g.Wait(); err != nil {
 			return err
@@ -175,33 +179,35 @@ func take(ctx context.Context, walks []*walk, steps ...step) error {
 	return nil
 }
 
-// conclude makes the checks that need all of a topic's partitions.
-func (c *check) conclude(t *topic) {
+// checkTopic makes the checks that need all of a topic's partitions.
+func (c *check) checkTopic(t *topic) {
 	routes := map[string]int{} // by generation
-	routed, begun := 0, false
-	for _, w := range t.walks {
-		for generation, n := range w.routes {
-			routes[generation], routed = n, max(routed, n)
+	begun := false
+	for _, pc := range t.partitions {
+		for generation, n := range pc.routes {
+			routes[generation] = n
+			t.routed = max(t.routed, n)
 		}
-		begun = begun || w.events > w.notices
+		begun = begun || pc.events > pc.notices
 	}
-	for _, w := range t.walks {
-		w.closeUnsigned(false)
-		w.checkRouting(routes)
+	for _, pc := range t.partitions {
+		pc.closeUnsigned(false)
+		pc.checkRouting(routes)
 		// Every partition is opened before the first heartbeat, and sealed before the first event.
-		if w.p.Index < routed && w.holes == 0 && w.batches == 0 && w.damage == 0 && (w.end == 0 || begun) {
-			w.violation(Missing, 0, max(0, w.end-1), "it holds no sealed batch, and the other partitions show that it did")
+		if pc.p.Index < t.routed && pc.trims == 0 && pc.batches == 0 && pc.damage == 0 && (pc.end == 0 || begun) {
+			pc.violation(Missing, 0, max(0, pc.end-1), "it holds no sealed batch, and the other partitions show that it did")
 		}
 	}
-	for i := len(t.walks); i < routed; i++ {
+	for i := len(t.partitions); i < t.routed; i++ {
 		c.found.violations.add(Finding{Kind: Missing, Topic: t.name, Offsets: &Offsets{Partition: i},
-			Detail: fmt.Sprintf("the partition does not exist, and the others show that the feed has %d", routed)})
+			Detail: fmt.Sprintf("the partition does not exist, and the others show that the feed has %d", t.routed)})
 		if c.found.violations.omitted > 0 {
 			break
 		}
 	}
-	if c.hear(t); c.feed.Archive() != nil {
-		c.concludeArchive(t)
+	c.checkKnownHeads(t)
+	if c.feed.Archive() != nil {
+		c.reportArchive(t)
 	}
 }
 
@@ -213,16 +219,16 @@ func (c *check) result(began time.Time, tables []Table) *Result {
 	}
 	signed := map[string]int64{}
 	for _, t := range c.topics {
-		sum := Topic{Name: t.name, Partitions: len(t.walks)}
-		for _, w := range t.walks {
-			sum.Events, sum.Batches = sum.Events+w.events, sum.Batches+w.batches
-			for id, n := range w.signed {
+		sum := Topic{Name: t.name, Partitions: len(t.partitions)}
+		for _, pc := range t.partitions {
+			sum.Events, sum.Batches = sum.Events+pc.events, sum.Batches+pc.batches
+			for id, n := range pc.signed {
 				signed[id] += n
 			}
-			if w.head.Number > 0 {
-				r.Receipt.Heads = append(r.Receipt.Heads, Head{t.stream, w.p.Index, w.headEnd, w.head.Number, w.head.Sum.String()})
+			if pc.head.Number > 0 {
+				r.Receipt.Heads = append(r.Receipt.Heads, Head{t.stream, pc.p.Index, pc.headEnd, pc.head.Number, pc.head.Sum.String()})
 			}
-			r.take(&w.found)
+			r.addFindings(&pc.found)
 		}
 		r.Topics = append(r.Topics, sum)
 	}
@@ -234,7 +240,7 @@ func (c *check) result(began time.Time, tables []Table) *Result {
 	if len(given) == 0 {
 		c.found.notes.add(Finding{Kind: Unsigned, Detail: "no public key was given, so accidents are detected and forgery is not"})
 	}
-	r.take(&c.found)
+	r.addFindings(&c.found)
 	r.OK = len(r.Violations) == 0
 	return r
 }

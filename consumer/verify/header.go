@@ -10,9 +10,10 @@ import (
 	"github.com/auditfeed/auditfeed/schemas"
 )
 
-// A lead is the fields at the start of an event, which are all that most checks
-// need. Reading them in place takes a small part of the time of a full decode.
-type lead struct {
+// An eventHeader is the fields at the start of an event (not its Kafka headers),
+// which are all that most checks need. Reading them in place takes a small part of
+// the time of a full decode.
+type eventHeader struct {
 	kind, generation, key []byte
 	seq                   int64
 	occurredAt            time.Time // zero if unknown
@@ -24,26 +25,28 @@ type lead struct {
 	late      bool
 }
 
-// peek reads the body of a value that has this release's layout.
-func (l *lead) peek(body []byte) (ok bool) {
+// parse reads the body of a value that has this release's layout.
+func (h *eventHeader) parse(body []byte) (ok bool) {
 	in := avroReader{data: body}
 	in.text() // event_id
-	l.kind = in.text()
+	h.kind = in.text()
 	in.text() // feed
-	l.generation, l.key, l.seq = in.text(), in.text(), in.long()
+	h.generation, h.key, h.seq = in.text(), in.text(), in.long()
 	in.optionalText() // ds_id
-	if l.occurredAt = (time.Time{}); in.present() {
-		l.occurredAt = time.UnixMilli(in.long())
+	h.occurredAt = (time.Time{})
+	if in.present() {
+		h.occurredAt = time.UnixMilli(in.long())
 	}
 	in.long() // published_at
-	l.actor, l.source = in.optionalText(), in.optionalText()
+	h.actor, h.source = in.optionalText(), in.optionalText()
 	in.optionalText() // origin
-	l.digest = in.optionalText()
+	h.digest = in.optionalText()
 	in.take(2) // backfill and truncated
-	if l.isEdit = in.present(); l.isEdit {
-		l.editNum, l.op = in.long(), in.optionalText()
-		l.late = string(in.take(1)) == "\x01"
-		l.title = in.optionalText()
+	h.isEdit = in.present()
+	if h.isEdit {
+		h.editNum, h.op = in.long(), in.optionalText()
+		h.late = string(in.take(1)) == "\x01"
+		h.title = in.optionalText()
 	}
 	return !in.bad
 }
@@ -90,29 +93,30 @@ func (r *avroReader) optionalText() []byte {
 	return nil
 }
 
-// A peeker knows which values can be read in place: those whose framing and kind
+// A headerReader knows which values can be read in place: those whose framing and kind
 // are those of one that this release would have encoded to the same bytes. That
 // holds for any framing, and needs no comparing of schemas.
-type peeker struct {
+type headerReader struct {
 	encoder *schemas.Encoder
 	prefix  []byte
 	kinds   map[string]bool // under prefix
-	lead    lead
+	header  eventHeader
 }
 
-// read returns a record's lead, which is valid until the next call. The event is
+// readHeader returns a record's header, which is valid until the next call. The event is
 // not nil for heartbeats and notices.
-func (w *walk) read(ctx context.Context, r *kafka.Record) (*lead, *schemas.Event, error) {
-	p := &w.peeker
+func (pc *partitionCheck) readHeader(ctx context.Context, r *kafka.Record) (*eventHeader, *schemas.Event, error) {
+	p := &pc.headers
 	prefix := schemas.Prefix(r.Value)
 	if !bytes.Equal(prefix, p.prefix) {
-		p.prefix, p.kinds = bytes.Clone(prefix), map[string]bool{}
+		p.prefix = bytes.Clone(prefix)
+		p.kinds = map[string]bool{}
 	}
 	body := r.Value[len(prefix):]
-	if p.lead.peek(body) && p.kinds[string(p.lead.kind)] {
-		return &p.lead, nil, nil
+	if p.header.parse(body) && p.kinds[string(p.header.kind)] {
+		return &p.header, nil, nil
 	}
-	e, err := w.feed.Decode(ctx, w.p, r)
+	e, err := pc.feed.Decode(ctx, pc.p, r)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -124,6 +128,6 @@ func (w *walk) read(ctx context.Context, r *kafka.Record) (*lead, *schemas.Event
 	if e.Kind != schemas.KindHeartbeat && e.Kind != schemas.KindNotice && bytes.Equal(own, body) {
 		p.kinds[e.Kind] = true
 	}
-	p.lead.peek(own)
-	return &p.lead, e, nil
+	p.header.parse(own)
+	return &p.header, e, nil
 }
