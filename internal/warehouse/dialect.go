@@ -39,6 +39,9 @@ type Dialect struct {
 	Values func(rows string, columns []string) string
 	// Join may replace the word JOIN between a WAL table and those values.
 	Join string
+	// Seldom may rewrite a condition of that join, so that the warehouse's planner
+	// expects it to hold for very few rows.
+	Seldom func(condition string) string
 
 	// MaxTables is how many tables one UNION ALL reads. Zero means 100.
 	MaxTables int

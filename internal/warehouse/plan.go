@@ -24,6 +24,9 @@ type piece struct {
 
 func (p piece) table() source.Table { return p.Table }
 
+// isTail reports whether the piece asks for whatever follows a known row.
+func (p piece) isTail() bool { return p.First != math.MinInt64 && p.Last == math.MaxInt64 }
+
 // width is one less than the count of the piece's numbers, so that it cannot overflow.
 func (p piece) width() uint64 { return uint64(p.Last) - uint64(p.First) }
 
@@ -174,6 +177,9 @@ func (p *planner) branch(w *wal, pieces []piece, step int64) string {
 	}
 	names, rows := []string{"k", "i", "g", "lo", "hi"}, make([]string, len(pieces))
 	on := w.matches("v.k", "v.lo", "v.hi")
+	if p.dialect.Seldom != nil && slices.ContainsFunc(pieces, piece.isTail) {
+		on += " AND " + p.dialect.Seldom(cmp.Or(w.decimal, w.number)+" >= v.lo")
+	}
 	if step > 0 {
 		names = append(names, "bucket")
 		on += fmt.Sprintf(" AND %[1]s - %[1]s %% %[2]d = v.bucket", w.number, step)

@@ -36,6 +36,10 @@ func oldAndNewWALMerge(f *fixture) {
 	}
 	slices.Sort(from)
 	f.equal("3 to 10, asked for twice, and whether from the old WAL", from, []string{"10 true", "3 false", "4 false", "4 true"})
+	for i := range spans {
+		spans[i].First, spans[i].Last = 4, math.MaxInt64
+	}
+	f.equal("the tails from 4", f.numbers(spans), map[string][]int64{a: {4, 4, 10, 11}, b: {7, 7}})
 	f.equal("no spans", f.numbers(nil), map[string][]int64{})
 	f.equal("no tables", f.tally(), []source.Tally{})
 	f.equal("an empty table", f.tally(empty), []source.Tally{})
@@ -85,6 +89,10 @@ func numbersAsTextAndUnusableRows(f *fixture) {
 		spans[i].First, spans[i].Last = 10, big-1
 	}
 	f.equal("up to one short of the big number", f.numbers(spans), map[string][]int64{a: {10, 12, 13}, b: {10}})
+	for i := range spans {
+		spans[i].First, spans[i].Last = math.MinInt64, 9
+	}
+	f.equal("up to 9", f.numbers(spans), map[string][]int64{a: {-1, 9}, b: {9}})
 
 	strays := func(t table, limit int) []source.Stray {
 		strays, err := f.Warehouse.Strays(f.Context(), t.Table, limit)

@@ -55,6 +55,22 @@ func BenchmarkProbeOf200TablesAfterAWrite(b *testing.B) {
 	}
 }
 
+func BenchmarkTailsOf100Tables(b *testing.B) {
+	url := pg.URL(b)
+	var setUp []string
+	var tables []source.Table
+	for i := range 100 {
+		setUp = append(setUp, fmt.Sprint("CREATE TABLE ", walName(i), walColumns), fill(walName(i), 1000, 1), "CREATE INDEX ON "+walName(i)+" (edit_num)")
+		tables = append(tables, source.Table{Schema: "public", Name: walName(i)})
+	}
+	pg.Exec(b, url, append(setUp, "ANALYZE")...)
+	w := open(b, url, warehouse.Options{})
+	spans := tails(b, w, tables...)
+	for b.Loop() {
+		check(b, w.Entries(b.Context(), spans, func(*source.Entry) error { return nil }))
+	}
+}
+
 func BenchmarkCatalogOf5000Tables(b *testing.B) {
 	url := pg.URL(b)
 	columns := "c0 int"

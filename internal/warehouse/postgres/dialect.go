@@ -2,6 +2,7 @@ package postgres
 
 import (
 	"fmt"
+	"strings"
 
 	"github.com/google/uuid"
 
@@ -18,7 +19,17 @@ var dialect = warehouse.Dialect{
 	Instant:   text, // sessions are in UTC, with ISO dates
 	Key:       key,
 	IsDecimal: func(typ string) bool { return typ == "numeric" },
+	Seldom:    seldom,
 	Exact:     true,
+}
+
+// seldom stands in for the planner hint that PostgreSQL lacks. Its planner takes each
+// inequality of a join to keep a third of the rows, so it would scan a whole shared WAL
+// for the tails of its input tables. Each copy of the condition divides that estimate by
+// three, until an index wins. Without an index, the plan is still one scan, where a
+// LATERAL subquery would scan once for each input table.
+func seldom(condition string) string {
+	return condition + strings.Repeat(" AND "+condition, 5)
 }
 
 // text fails if the column has become bytea, or ceased to be, since typ was listed.

@@ -8,12 +8,13 @@ import (
 )
 
 var dialect = warehouse.Dialect{
-	Quote:   quote,
-	Literal: literal,
-	Integer: integer,
-	Text:    text,
-	Instant: text, // in the formats of sessionParameters
-	Key:     key,
+	Quote:     quote,
+	Literal:   literal,
+	Integer:   integer,
+	Text:      text,
+	Instant:   text, // in the formats of sessionParameters
+	Key:       key,
+	IsDecimal: func(typ string) bool { return typ == "NUMBER" }, // so that a tail prunes partitions
 }
 
 var (
