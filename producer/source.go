@@ -22,9 +22,9 @@ import (
 // called from other goroutines than a source's Poll.
 type State interface {
 	// Fold takes in one event, both as it is appended and when it is read back.
-	// Events of one key come in order; keys come in any order. It must not depend
-	// on marks, raw text, or anything else that masking can change, must ignore
-	// events that it does not know, and must copy what it keeps.
+	// Events of one key come in order; keys come in any order. It sees events as
+	// they are published, which may be masked. It must not depend on marks, must
+	// ignore events that it does not know, and must copy what it keeps.
 	Fold(e *schemas.Event)
 	// Snapshot returns the state in a versioned form that Restore reads.
 	Snapshot() ([]byte, error)

@@ -78,7 +78,7 @@ func (p publisher) run(ctx context.Context, monitor *status.Monitor) error {
 	opener := p.opener(once)
 
 	cfg := producer.Config{Once: once, RetryFor: opener.RetryFor, Observer: monitor, Log: p.Log}
-	cfg.Topics, err = all.Topics(p.Config, p.moved)
+	cfg.Topics, err = all.Topics(p.Config, p.moved, once)
 	if err != nil {
 		return err
 	}

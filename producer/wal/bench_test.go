@@ -23,7 +23,7 @@ func (w synthetic) Probe(context.Context, source.Scope) ([]source.Stamp, error) 
 }
 
 func (w synthetic) Tally(_ context.Context, tables []source.Table) ([]source.Tally, error) {
-	return []source.Tally{{Part: source.Part{Table: tables[0], DSID: dsA}, Count: w.rows, Min: 1, Max: w.rows, Sum: sum(set{{1, w.rows}})}}, nil
+	return []source.Tally{{Part: source.Part{Table: tables[0], DSID: dsA}, Count: w.rows, Min: 1, Max: w.rows, Sum: w.rows * (w.rows + 1) / 2}}, nil
 }
 
 func (w synthetic) Entries(_ context.Context, spans []source.Span, each func(*source.Entry) error) error {

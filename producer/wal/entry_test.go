@@ -7,16 +7,21 @@ import (
 	"testing"
 	"unicode/utf8"
 
+	"github.com/auditfeed/auditfeed/internal/rowversion"
+	"github.com/auditfeed/auditfeed/internal/walevent"
 	"github.com/auditfeed/auditfeed/schemas"
 	"github.com/auditfeed/auditfeed/source"
 )
 
+// jsonDepth is how deep JSON may nest before it counts as broken.
+const jsonDepth = 128
+
 func eventOf(edit, metadata string) *schemas.Event {
-	var op operation
-	var b builder
-	op.read(&scanner{text: edit})
-	b.begin(dsA, &Options{})
-	return b.build(&source.Entry{Edit: source.Value{Text: edit}, Metadata: source.Value{Text: metadata}}, &op)
+	var parsed rowversion.Edit
+	var b walevent.Builder
+	parsed.Op.Parse(edit)
+	b.Begin(dsA, nil)
+	return b.Build(&source.Entry{Edit: source.Value{Text: edit}, Metadata: source.Value{Text: metadata}}, &parsed)
 }
 
 // changesOf spells changes as column/type:old>new, with ? for what is unknown.
@@ -72,8 +77,8 @@ func TestFieldsAreReadFromEitherSpelling(t *testing.T) {
 		{`"createDatasheet"`, `{"elementTitle":"a","inputTableTitle":"b","workbookUrl":"u","sigmaUrl":"s"}`, `op="createDatasheet" title="a" url="s"`},
 		{`"prose"`, `{"elementTitle":"","inputTableTitle":"b","workbookUrl":"u","workbookId":"w"}`, `title="b" url="u" workbook="w"`},
 		{`{"addRow":{}} x`, `{"elementTitle":"a",}`, ``},
-		{`{"addRow":` + deep(maxDepth-1) + `}`, ``, `op="addRow"`},
-		{`{"addRow":` + deep(maxDepth) + `}`, deep(1 << 20), ``},
+		{`{"addRow":` + deep(jsonDepth-1) + `}`, ``, `op="addRow"`},
+		{`{"addRow":` + deep(jsonDepth) + `}`, deep(1 << 20), ``},
 	} {
 		e := eventOf(c.edit, c.metadata)
 		var got []string
@@ -123,14 +128,21 @@ func FuzzEntryJSON(f *testing.F) {
 			t.Fatalf("the shape has op %q and the event %s", shape.Op, show(e.Edit.Op))
 		}
 		var want string
-		if got, ok := (&scanner{text: text}).str(); ok && utf8.ValidString(text) && json.Unmarshal([]byte(text), &want) == nil && got != want {
+		if got := orNothing(eventOf("", `{"userEmail":`+text+`}`).Actor); utf8.ValidString(text) && json.Unmarshal([]byte(text), &want) == nil && got != want {
 			t.Fatalf("read %q, want %q", got, want)
 		}
-		if text == "" || strings.Count(text, "[")+strings.Count(text, "{") > maxDepth {
+		if text == "" || strings.Count(text, "[")+strings.Count(text, "{") > jsonDepth {
 			return
 		}
 		if valid := json.Valid([]byte(text)); shape.BrokenEdit == valid || shape.BrokenMetadata == valid {
 			t.Fatalf("encoding/json says valid is %t, but the shape is %+v", valid, shape)
 		}
 	})
+}
+
+func orNothing(text *string) string {
+	if text == nil {
+		return ""
+	}
+	return *text
 }

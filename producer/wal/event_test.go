@@ -30,10 +30,12 @@ func readSamples(t testing.TB) (entries []source.Entry) {
 	}
 	for _, row := range rows[1:] {
 		e := source.Entry{DSID: row[3], Edit: source.Value{Text: row[0]}, Metadata: source.Value{Text: row[1]}}
-		if e.At, err = time.Parse(time.RFC3339, row[2]); err != nil {
+		e.At, err = time.Parse(time.RFC3339, row[2])
+		if err != nil {
 			t.Fatal(err)
 		}
-		if e.EditNum, err = strconv.ParseInt(row[4], 10, 64); err != nil {
+		e.EditNum, err = strconv.ParseInt(row[4], 10, 64)
+		if err != nil {
 			t.Fatal(err)
 		}
 		entries = append(entries, e)

@@ -56,7 +56,7 @@ func TestMissingRowsAreRangesOverThePublishedNumbers(t *testing.T) {
 				got = append(got, fmt.Sprint(e.Notice.EditRanges))
 			}
 		}
-		if want := "[[{3 7} {19 19}] [{1 19}]]"; fmt.Sprint(got) != want {
+		if want := "[[{19 19}] [{3 7}] [{1 19}]]"; fmt.Sprint(got) != want {
 			r.Fatalf("ranges %s, want %s", got, want)
 		}
 		r.catchUpAfresh()
@@ -133,7 +133,8 @@ func TestTwoRowsWithOneNumberAreAnEditAndAConflict(t *testing.T) {
 		r.catchUp()
 		r.want("A:1-2 A:conflict(2-2) A:3")
 		edit, notice := r.feed.Events()[1], r.feed.Events()[2]
-		if r.wantQuoted(notice, `{"second":{}}`, oldWAL); *edit.Edit.Op != "first" || strings.Contains(notice.Notice.Detail, "first") {
+		r.wantQuoted(notice, `{"second":{}}`, oldWAL)
+		if *edit.Edit.Op != "first" || strings.Contains(notice.Notice.Detail, "first") {
 			r.Fatalf("published %s, and quoted %q", *edit.Edit.Op, notice.Notice.Detail)
 		}
 		r.catchUpAfresh()
@@ -159,10 +160,13 @@ func TestAConflictSurvivesAShortReadAndACrash(t *testing.T) {
 	onEach(t, func(r *rig) {
 		r.add(walA, dsA, 1)
 		r.insert(walA, dsA, 1, r.now(), `{"rival":{}}`, nil)
-		r.spy.deliver = func(method string, i int) int { return map[bool]int{true: 1}[method == "Numbers" || i == 0] }
-		r.poll()
+		r.spy.row = func(method string, i int) error { return map[bool]error{true: errCut}[method == "Entries" && i > 0] }
+		if _, err := r.tryPoll(); !errors.Is(err, errCut) {
+			r.Fatalf("got %v, want the cut", err)
+		}
 		r.want("")
-		r.spy.deliver = nil
+		r.spy.row = nil
+		r.restart()
 		r.feed.CrashAfter(1)
 		if _, err := r.tryPoll(); !errors.Is(err, memfeed.ErrCrash) {
 			r.Fatalf("got %v, want the crash", err)
@@ -189,7 +193,7 @@ func TestEachUnreadableRowGetsOneNotice(t *testing.T) {
 		r.insert(oldWAL, nil, 7, r.now(), `{"nameless":{}}`, nil)
 		r.catchUp()
 		r.want("M:unreadable")
-		r.exec(`UPDATE "` + oldWAL + `" SET edit = 'the subject does not depend on this'`)
+		r.exec(`UPDATE "` + oldWAL + `" SET edit = 'the subject does not depend on this' WHERE ds_id IS NULL OR edit_num IS NULL`)
 		r.catchUpAfresh()
 	})
 }
@@ -212,12 +216,12 @@ func TestAFloodOfUnreadableRowsIsSummedUpAndUnhealthy(t *testing.T) {
 
 func TestNumbersThatComeBackAreNoticedOnce(t *testing.T) {
 	r := onSQLite(t)
-	r.add(walA, dsA, 1, 2, 3)
+	r.fill(walA, dsA, 1, 3, 1)
 	r.catchUp()
 	r.exec(`DELETE FROM "` + walA + `"`)
 	r.catchUp()
 	r.fresh()
-	r.add(walA, dsA, 1, 2)
+	r.fill(walA, dsA, 1, 2, 1)
 	r.catchUp()
 	r.restart()
 	r.catchUp()

@@ -5,12 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/auditfeed/auditfeed/internal/refusal"
+	"github.com/auditfeed/auditfeed/internal/tasks"
 	"github.com/auditfeed/auditfeed/schemas"
 	"github.com/auditfeed/auditfeed/source"
 )
@@ -91,7 +91,7 @@ func bulkRowsOf(e *schemas.Event) string {
 
 func TestABulkOperationHasAllItsRowsOrNone(t *testing.T) {
 	const copied, formula, old = `{"appendFromQuery":{}}`, `{"addColumnFromFormula":{"type":"text"}}`, time.Hour
-	large := `'` + strings.Repeat("x", bulkBytes/2) + `'`
+	large := `'` + strings.Repeat("x", 256<<10) + `'`
 	for name, c := range map[string]struct {
 		edit     string
 		age      time.Duration
@@ -128,7 +128,7 @@ func TestABulkOperationHasAllItsRowsOrNone(t *testing.T) {
 func TestBulkRowsThatCannotBeReadLeaveOtherEditsTheirOldValues(t *testing.T) {
 	onEach(t, func(r *rig) {
 		r.spy.before = func(method string, _ []source.Table) error {
-			if method == "Versions" && r.spy.calls[method]%2 == 0 {
+			if method == "Versions" && r.spy.count(method)%2 == 0 {
 				return errors.New("timeout")
 			}
 			return nil
@@ -202,10 +202,11 @@ func TestADataTableThatCannotBeReadCostsOnlyTheOldValues(t *testing.T) {
 				r.version(`('r', 3, NULL, 'a', '1'), ('r', 4, NULL, 'b', '1'), ('s', 5, NULL, 'c', NULL)`)
 				r.insert(walA, dsA, 4, r.now(), setT, nil)
 				r.catchUp()
-				if r.wantValues(c.want); strings.Contains(log.String(), dataA) != (c.want == setTRaw) {
+				r.wantValues(c.want)
+				if strings.Contains(log.String(), dataA) != (c.want == setTRaw) {
 					r.Fatalf("logged %q", &log)
 				}
-				r.pass(refusalRest)
+				r.pass(tasks.RefusalWait)
 				r.add(walA, dsA, 5)
 				r.catchUp()
 				r.wantValues(`"s" null T:null>"c"`)
@@ -220,7 +221,7 @@ func TestOldValuesCostOneQueryABatchAndNothingWhenIdleOrOff(t *testing.T) {
 		r.version(`('first', 1, NULL, 'a', NULL), ('last', 16385, NULL, 'b', NULL)`)
 		r.fill(walA, dsA, 1, batchRows+1, 1)
 		r.catchUp()
-		r.wantCost("[Entries:1 Probe:2 Tally:1 Versions:2]")
+		r.wantCost("[Entries:1 Probe:1 Tally:1 Versions:2]")
 		if events := r.fresh(); changesOf(events[0]) != `T:null>"a"` || changesOf(events[batchRows]) != `T:null>"b"` {
 			r.Fatal("a batch lacks its values")
 		}
@@ -233,46 +234,4 @@ func TestOldValuesCostOneQueryABatchAndNothingWhenIdleOrOff(t *testing.T) {
 		r.catchUp()
 		r.wantCost("[Entries:1 Numbers:1 Probe:1 Tally:1]")
 	})
-}
-
-func TestABackfillWithOldValuesIsReadInTwoHalves(t *testing.T) {
-	onEach(t, func(r *rig) {
-		r.spy.stamps = frozenTokens
-		r.version(`('last', 6000, NULL, 'a', NULL)`)
-		r.fill(oldWAL, dsA, 1, 6000, 1)
-		r.fill(oldWAL, dsB, 1, 6000, 1)
-		r.catchUp()
-		r.want("A:1-6000 B:1-6000")
-		found := slices.ContainsFunc(r.feed.Events(), func(e *schemas.Event) bool { return e.EventID == dsA+":6000" && changesOf(e) == `T:null>"a"` })
-		if reads := r.spy.calls["Entries"]; reads != 2 || !found {
-			r.Fatalf("%d reads; the last edit has its values: %t", reads, found)
-		}
-	})
-}
-
-func TestAWarehouseMaySpellAValueInItsOwnWay(t *testing.T) {
-	for _, c := range []struct {
-		logged, stored, valueType string
-		same                      bool
-	}{
-		{"1200.5", "1200.50", "number", true},
-		{"1.2e3", "1200", "", true},
-		{"-0.0", "0", "", true},
-		{"0.05", "5E-2", "", true},
-		{"9007199254740993", "9007199254740992", "number", false},
-		{"120", "12", "number", false},
-		{"-1", "1", "number", false},
-		{"1.0", "1", "text", false},
-		{"true", "1", "boolean", true},
-		{"true", "0", "boolean", false},
-		{"2026-03-17T15:00:00.000+01:00", "2026-03-17T14:00:00Z", "datetime", true},
-		{"2026-03-17 14:00:00", "2026-03-17T14:00:01Z", "datetime", false},
-		{"1773705600000", "2026-03-17", "datetime", true},
-		{`{"a":1, "b":[]}`, `{"b":[],"a":1}`, "variant", true},
-		{`{"a":1}`, `{"a":2}`, "variant", false},
-	} {
-		if sameValue(some(c.logged), some(c.stored), c.valueType) != c.same {
-			t.Errorf("%+v", c)
-		}
-	}
 }

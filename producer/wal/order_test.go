@@ -2,6 +2,7 @@ package wal
 
 import (
 	"errors"
+	"fmt"
 	"math"
 	"testing"
 	"time"
@@ -42,7 +43,7 @@ func TestAHoleHoldsOneTableThenBecomesAGap(t *testing.T) {
 		r.want("A:gap(3-3) A:4")
 		r.add(oldWAL, dsA, 3, 5)
 		r.catchUp()
-		r.want("A:3(late) A:5")
+		r.want("A:5 A:3(late)")
 		r.catchUpAfresh()
 	})
 }
@@ -233,29 +234,49 @@ func TestARowThatCommitsBetweenCountAndReadIsNotOvertaken(t *testing.T) {
 	}
 }
 
-func TestResultsThatEndEarlySkipOrRepeatLoseNothing(t *testing.T) {
-	for name, times := range map[string]func(i int) int{
-		"ends after 40": func(i int) int { return map[bool]int{true: 1}[i < 40] },
-		"skips a row":   func(i int) int { return map[bool]int{true: 1}[i != 40] },
-		"is empty":      func(int) int { return 0 },
-		"repeats rows":  func(int) int { return 2 },
-	} {
-		t.Run(name, func(t *testing.T) {
+var errCut = errors.New("the result was cut short")
+
+func cutAfter(rows int) func(string, int) error {
+	return func(_ string, i int) error { return map[bool]error{true: errCut}[i >= rows] }
+}
+
+func TestResultsThatEndEarlyLoseNothing(t *testing.T) {
+	for _, rows := range []int{0, 1, 40} {
+		t.Run(fmt.Sprint(rows), func(t *testing.T) {
 			onEach(t, func(r *rig) {
-				r.opts.GapWait, r.spy.deliver = 0, func(_ string, i int) int { return times(i) }
-				r.fill(walA, dsA, 1, 100, 1)
-				for range 3 {
-					r.poll()
+				r.opts.GapWait, r.spy.row = 0, cutAfter(rows)
+				r.fill(walA, dsA, 1, 1000, 1)
+				for i := range 6 {
+					if report, err := r.tryPoll(); !errors.Is(err, errCut) && report.Again == 0 && report.Problem == "" {
+						r.Fatalf("settled, with the error %v", err)
+					}
+					r.pass(time.Second)
+					if i == 2 {
+						r.restart()
+					}
 				}
 				r.restart()
-				r.poll()
-				r.poll()
-				r.spy.deliver = nil
+				r.spy.row = nil
 				r.catchUp()
-				r.want("A:1-100")
+				r.want("A:1-1000")
 			})
 		})
 	}
+}
+
+func TestAWaitOfOverADayOutlastsTheDailyRestart(t *testing.T) {
+	onEach(t, func(r *rig) {
+		r.opts.GapWait = 25 * time.Hour
+		r.add(walA, dsA, 1, 3)
+		r.poll()
+		r.pass(24 * time.Hour)
+		r.feed.Checkpoint()
+		r.restart()
+		if waited := r.catchUp(); waited != time.Hour {
+			r.Fatalf("waited %s more, want 1h", waited)
+		}
+		r.want("A:1 A:gap(2-2) A:3")
+	})
 }
 
 func TestFiguresThatOnlyLookDenseAreFoundOut(t *testing.T) {

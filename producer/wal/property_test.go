@@ -7,10 +7,13 @@ import (
 	"maps"
 	"math/rand/v2"
 	"slices"
+	"sync"
 	"testing"
 	"time"
 
 	"github.com/auditfeed/auditfeed/internal/demo/sigma"
+	"github.com/auditfeed/auditfeed/internal/optional"
+	"github.com/auditfeed/auditfeed/internal/rowversion"
 	"github.com/auditfeed/auditfeed/schemas"
 	"github.com/auditfeed/auditfeed/source"
 	"github.com/auditfeed/auditfeed/testenv"
@@ -26,7 +29,8 @@ func TestEveryEditIsPublishedOnceAndInOrderThroughRandomFaults(t *testing.T) {
 					Naming: sigma.Naming(round % 3), TextIDs: round%2 == 1, DataTables: round > 0, TombstoneInPlace: round > 3,
 				})
 				// A patient source outwaits every held edit, so it has no excuse for a gap.
-				if s.patient = round%2 == 0; s.patient {
+				s.patient = round%2 == 0
+				if s.patient {
 					r.opts.GapWait = 1000 * time.Hour
 				}
 				r.opts.OldValuesWait, r.opts.Sweep = 1000*time.Hour, 5*time.Minute
@@ -51,6 +55,7 @@ type storm struct {
 	held    []*sigma.Held
 	wasHeld map[string]bool // by event id
 	patient bool
+	editing sync.Mutex
 
 	counted [][]source.Tally // what the tables held at earlier polls
 	trusty  bool             // the last poll met no fault
@@ -82,11 +87,8 @@ func (s *storm) edit() {
 
 // disturb sets the faults of the next poll.
 func (s *storm) disturb() {
-	s.spy.before, s.spy.deliver, s.spy.tallies = nil, nil, nil
+	s.spy.before, s.spy.row, s.spy.tallies = nil, nil, nil
 	at, method := s.random.IntN(8), pick(s.random, []string{"Probe", "Tally", "Numbers", "Entries"})
-	times := func(f func(i int) int) {
-		s.spy.deliver = func(_ string, i int) int { return f(i) }
-	}
 	fault, trusty := s.random.IntN(18), s.trusty
 	s.trusty = fault > 11
 	switch fault {
@@ -98,23 +100,22 @@ func (s *storm) disturb() {
 		s.feed.LoseCheckpoint()
 	case 4:
 		s.restart()
-	case 5:
-		times(func(i int) int { return min(1, max(0, at-i)) })
-	case 6:
-		times(func(i int) int { return (i + at) % 3 })
-	case 7:
-		times(func(i int) int { return 1 + (i+at)%2 })
+	case 5, 6, 7:
+		s.spy.row = cutAfter(at)
 	case 8:
 		s.spy.before = func(m string, _ []source.Table) error { return map[string]error{method: errOutage}[m] }
 	case 9: // edits commit in the middle of the poll
 		s.spy.before = func(m string, _ []source.Table) error {
 			if m == method {
+				s.editing.Lock()
+				defer s.editing.Unlock()
 				s.edit()
 			}
 			return nil
 		}
 	case 10, 11: // a stale count; two in a row would rightly be believed
-		if s.counted = append(s.counted, s.countAll()); trusty {
+		s.counted = append(s.counted, s.countAll())
+		if trusty {
 			past := pick(s.random, s.counted)
 			s.spy.tallies = func([]source.Tally) []source.Tally { return past }
 		}
@@ -137,13 +138,13 @@ func (s *storm) poll() {
 	switch _, err := s.tryPoll(); {
 	case errors.Is(err, memfeed.ErrCrash):
 		s.restart()
-	case !errors.Is(err, errOutage):
+	case !errors.Is(err, errOutage) && !errors.Is(err, errCut):
 		s.check(err)
 	}
 }
 
 func (s *storm) calm() {
-	s.spy.before, s.spy.deliver, s.spy.tallies = nil, nil, nil
+	s.spy.before, s.spy.row, s.spy.tallies = nil, nil, nil
 	s.pass(s.opts.Sweep)
 	s.feed.CrashAfter(-1)
 	for _, h := range s.held {
@@ -193,14 +194,14 @@ func (s *storm) verifyEdit(e *schemas.Event, want sigma.Edit, withValues bool) {
 	if want.RowID == "" {
 		return
 	}
-	cell := func(cells sigma.Cells, code string) optional[string] {
+	cell := func(cells sigma.Cells, code string) optional.Value[string] {
 		if cells == nil {
-			return optional[string]{}
+			return optional.Value[string]{}
 		}
-		return textOf(cells[code])
+		return rowversion.Text(cells[code])
 	}
-	same := func(got *string, want optional[string]) bool {
-		return got == nil && !want.ok || got != nil && sameValue(want, some(*got), "")
+	same := func(got *string, want optional.Value[string]) bool {
+		return got == nil && !want.OK || got != nil && rowversion.SameValue(want, optional.Of(*got), "")
 	}
 	changed := map[string]bool{}
 	for _, code := range slices.Concat(slices.Collect(maps.Keys(want.Before)), slices.Collect(maps.Keys(want.After))) {
@@ -211,7 +212,7 @@ func (s *storm) verifyEdit(e *schemas.Event, want sigma.Edit, withValues bool) {
 	right := len(e.Edit.Changes) == len(changed) && (!withValues || show(e.Edit.RowID) == show(&want.RowID))
 	for _, c := range e.Edit.Changes {
 		right = right && changed[c.ColumnID] && c.NewState == schemas.StateKnown && same(c.NewValue, cell(want.After, c.ColumnID)) &&
-			c.OldState == stateOf(withValues) && (!withValues || same(c.OldValue, cell(want.Before, c.ColumnID)))
+			(c.OldState == schemas.StateKnown) == withValues && (!withValues || same(c.OldValue, cell(want.Before, c.ColumnID)))
 	}
 	if !right {
 		s.Fatalf("%s has row %s and %s, want %+v", e.EventID, show(e.Edit.RowID), changesOf(e), want)

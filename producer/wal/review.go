@@ -3,199 +3,245 @@ package wal
 import (
 	"context"
 	"maps"
+	"math"
 	"slices"
 	"time"
 
+	"github.com/auditfeed/auditfeed/internal/intervals"
+	"github.com/auditfeed/auditfeed/internal/ledger"
+	"github.com/auditfeed/auditfeed/internal/tasks"
+	"github.com/auditfeed/auditfeed/internal/walevent"
 	"github.com/auditfeed/auditfeed/producer"
 	"github.com/auditfeed/auditfeed/schemas"
-	"github.com/auditfeed/auditfeed/source"
 )
 
-// An input is what the source has seen of one input table. Only Poll uses it.
+// An input is what the source has seen of one input table.
 type input struct {
-	key   string
-	parts []*part
-	// appeared is when it was first seen, if that was after the first poll.
-	appeared time.Time
+	key      string
+	holdings map[*table]*holding
+	appeared time.Time // when it was first seen, if that was after the start
 
-	recounted bool // every table was tallied since then
-	firstRead bool // its rows have not been read through yet
-	reading   bool // a plan for it is being read
-	queued    bool // it waits for a lane
-	retry     bool // it wants another poll soon
-	hidden    bool // it may have rows in a table that was never counted
-	fruitless int  // reads in a row that disagreed with the figures and gave nothing
+	firstRead  bool // its rows have not been read through yet
+	reading    bool
+	long       bool // its tail has proved too long for a short read
+	rewritten  bool // as in situation
+	uncompared intervals.Set
+	gaps       []pendingGap  // oldest first
+	gone       intervals.Set // published numbers that one count did not find
+	recountIn  int           // the first poll whose count of every table it waits for
 
-	holes      []sighting // oldest first
-	ripe       set        // the holes that had outlasted the wait when this poll began
-	gone       set        // the published numbers that the last poll did not find
-	uncompared set        // numbers whose rows, if there are several, may differ
-
-	lagging         sighting // edits that wait, or waited, for their row versions
+	retry           tasks.Retry
+	nextTry         time.Time // when it wants a poll; zero if it has nothing to wait for
+	pausedIn        int       // a poll in which it is not to be read again
+	staleReads      int       // in a row that lacked rows which had been counted
+	lagging         pendingGap
 	versionFailures int
 }
 
-// A sighting is numbers that were first seen to lack something at one time.
-type sighting struct {
-	numbers set
+// A pendingGap is numbers that were first seen to lack something at one time.
+type pendingGap struct {
+	numbers intervals.Set
 	since   time.Time
+	poll    int
 }
 
-// doubt has the input table counted and listed afresh.
-func (in *input) doubt() {
-	for _, p := range in.parts {
-		p.doubted, p.table.dirty = true, true
+// touch puts an input table up for review.
+func (s *Source) touch(key string) *input {
+	in := s.inputs[key]
+	if in == nil {
+		in = &input{key: key, holdings: map[*table]*holding{}, firstRead: !s.book.HasEdits(key)}
+		if s.started {
+			in.appeared = s.opts.Now()
+		}
+		s.inputs[key] = in
 	}
+	s.unsettled[key] = in
+	return in
 }
 
-// obscured reports whether some of its rows are in a table that cannot be read.
-func (in *input) obscured() bool {
-	return in.hidden || slices.ContainsFunc(in.parts, func(p *part) bool { return p.table.refused != nil })
-}
-
-// mayBeginElsewhere reports whether a new input table could have earlier edits
-// in another WAL table, whose token has yet to move.
-func (in *input) mayBeginElsewhere(tables int) bool {
-	return in.firstRead && !in.appeared.IsZero() && !in.recounted && len(in.parts) > 0 && len(in.parts) < tables &&
-		!slices.ContainsFunc(in.parts, func(p *part) bool { return p.tally.Min <= 1 })
-}
-
-// ripen finds the holes that were seen by a deadline, and has them looked for
-// once more.
-func (in *input) ripen(deadline time.Time) {
-	if in.ripe = nil; in.reading || in.obscured() {
-		return
-	}
-	for _, h := range in.holes {
-		if !h.since.After(deadline) {
-			in.ripe = in.ripe.union(h.numbers)
+// reviewInputs returns a read, with its key claimed, for each input table that has
+// something to publish now. It does so even with an error.
+func (s *Source) reviewInputs(ctx context.Context, out producer.Output) (reads []*read, err error) {
+	var unseen []*table      // those that may hold rows which the source does not know of
+	recounted := math.MaxInt // every other table was counted in this poll or later
+	for _, t := range s.tables {
+		if !t.counted || t.troubled() {
+			unseen = append(unseen, t)
+		}
+		if !t.troubled() {
+			recounted = min(recounted, t.countedIn)
 		}
 	}
-	for _, p := range in.parts {
-		p.table.dirty = p.table.dirty || len(in.ripe) > 0
-	}
-}
-
-// watch starts the wait for the holes that are new, and ends it for those that
-// are no longer among holes.
-func (in *input) watch(holes set, now time.Time) {
-	var kept []sighting
-	for _, h := range in.holes {
-		if h.numbers = h.numbers.intersect(holes); len(h.numbers) > 0 {
-			kept, holes = append(kept, h), holes.minus(h.numbers)
-		}
-	}
-	if in.holes = kept; len(holes) > 0 {
-		in.holes = append(kept, sighting{holes, now})
-	}
-}
-
-// A plan is the rows that one read should publish for one input table. It holds
-// the table's claim, and shares nothing that changes, so a lane can take it.
-type plan struct {
-	input  *input // for Poll alone
-	key    string
-	dsID   string
-	ledger ledger
-	parts  []part
-	spans  []source.Span
-
-	want     set // the numbers to publish, and those to compare
-	repeated set // those of want that have several rows
-	ripe     set // the holes that may be passed
-	// oldBefore, unless zero, lets rows from before it pass any hole.
-	oldBefore time.Time
-	backfill  backfillRule
-	lookup    lookup
-
-	// The reading fills in the rest.
-	outcome outcome
-	done    set // the numbers of want that were dealt with
-}
-
-// An outcome is why a plan's reading ended.
-type outcome int
-
-const (
-	cutShort       outcome = iota // the rows were not those planned
-	complete                      // all of want is done
-	atHole                        // a hole must be waited for
-	versionLags                   // the data table is behind the WAL
-	versionsFailed                // the data table could not be read this time
-)
-
-// review makes the plans, and reports the rows that have gone.
-func (s *Source) review(ctx context.Context, out producer.Output, recounted bool) (plans []*plan, err error) {
 	for _, key := range slices.Sorted(maps.Keys(s.unsettled)) {
 		in := s.inputs[key]
 		if in.reading {
 			continue
 		}
-		in.retry, in.queued = false, false
-		if slices.ContainsFunc(in.parts, func(p *part) bool { return p.doubted && p.table.refused == nil }) {
-			in.retry, in.fruitless = true, in.fruitless+1
-			continue
-		}
-		if in.recounted = in.recounted || recounted; in.mayBeginElsewhere(len(s.tables)) {
-			in.retry, s.recount = true, true
-			continue
-		}
-		l, ok := s.state.claim(key)
+		l, ok := s.book.Claim(key, s.opts.Name)
 		if !ok {
-			in.retry = true
+			in.nextTry = s.soon()
 			continue
 		}
-		var present, repeated set
-		for _, p := range in.parts {
-			if p.table.refused == nil {
-				repeated = repeated.union(p.repeated).union(present.intersect(p.numbers))
-				present = present.union(p.numbers)
-			}
+		r, err := s.review(ctx, out, in, l, in.mayBeIn(unseen), min(recounted, s.polls) >= in.recountIn)
+		if r != nil {
+			reads = append(reads, r)
+			continue
 		}
-		if err := s.reportGone(ctx, out, in, &l, present, recounted); err != nil {
-			s.state.release(key)
-			s.abandon(plans)
+		s.book.Release(key)
+		if err != nil {
+			return reads, err
+		}
+	}
+	return reads, nil
+}
+
+func (in *input) mayBeIn(tables []*table) bool {
+	return slices.ContainsFunc(tables, func(t *table) bool {
+		return in.holdings[t] != nil || (t.owner == "" || t.owner == in.key) && (!t.counted || t.refusal() == nil)
+	})
+}
+
+func (s *Source) soon() time.Time { return s.opts.Now().Add(tasks.ErrorWait) }
+
+// review gives an input table's notices of missing rows, and returns its next read or
+// nil. While it is partly hidden, nothing is concluded from a row's absence.
+func (s *Source) review(ctx context.Context, out producer.Output, in *input, l ledger.View, hidden, recounted bool) (*read, error) {
+	sit := situation{
+		ledger: l, hidden: hidden, rewritten: in.rewritten,
+		verify:  !s.opts.Partial && (!l.Last.Known() || l.Last.Source == s.opts.Name),
+		passOld: in.firstRead && !hidden,
+	}
+	for t, h := range in.holdings {
+		if t.readable() {
+			sit.holdings = append(sit.holdings, *h)
+		}
+	}
+	all := sit.held()
+	in.uncompared = in.uncompared.Intersect(all.repeated)
+	sit.uncompared = in.uncompared
+	in.nextTry = time.Time{}
+	pending := all.numbers.Minus(l.Published)
+	switch {
+	case all.listed && !hidden:
+		s.firstRead.advance(in.key, pending)
+		sit.passable = s.expireGaps(in, &l, sit.holes())
+		if err := s.reportMissing(ctx, out, in, &sit, recounted); err != nil {
 			return nil, err
 		}
-		out.Expect(key, present.minus(l.published).count())
-		if p := s.plan(in, l, present, repeated); p != nil {
-			plans = append(plans, p)
+	case !hidden:
+		in.nextTry = s.soon() // a listing is due
+	}
+	if s.opts.NoGapNotices {
+		sit.passable = intervals.All()
+	}
+	p, ok := planRead(sit)
+	out.Expect(in.key, max(pending.Count(), p.rows))
+	switch {
+	case !ok:
+		in.retry.Forget()
+		if in.nextTry.IsZero() && !hidden {
+			in.staleReads = 0
+			delete(s.unsettled, in.key)
+		}
+	case s.mayBeginElsewhere(in, &l, hidden, recounted):
+	case in.pausedIn == s.polls:
+		in.nextTry = s.soon()
+	case s.opts.Now().Before(in.retry.NotBefore):
+	default:
+		return s.newRead(ctx, in, sit, p)
+	}
+	return nil, nil
+}
+
+// mayBeginElsewhere holds back a new input table whose first edit is not number 1,
+// until every table has been counted: its earlier edits may be in another, whose token
+// has yet to move.
+func (s *Source) mayBeginElsewhere(in *input, l *ledger.View, hidden, recounted bool) bool {
+	if len(l.Published) > 0 || len(in.holdings) == len(s.tables) || in.lowestNumber() <= 1 {
+		return false
+	}
+	if hidden || in.appeared.IsZero() {
+		return hidden
+	}
+	if in.recountIn == 0 {
+		s.askForRecount(in)
+	} else if recounted {
+		return false
+	}
+	in.nextTry = s.soon()
+	return true
+}
+
+func (in *input) lowestNumber() int64 {
+	lowest := int64(math.MaxInt64)
+	for _, h := range in.holdings {
+		lowest = min(lowest, h.Min)
+	}
+	return lowest
+}
+
+func (s *Source) askForRecount(in *input) {
+	s.recount, in.recountIn = true, s.polls+1
+}
+
+// expireGaps starts the wait for the holes that are new, ends it for those that have
+// filled, and returns those that have been waited for. That takes two polls at least.
+func (s *Source) expireGaps(in *input, l *ledger.View, holes intervals.Set) (expired intervals.Set) {
+	if s.opts.NoGapNotices || len(holes) == 0 && len(in.gaps) == 0 && l.WaitingSince.IsZero() {
+		return nil
+	}
+	now := s.opts.Now()
+	if len(in.gaps) == 0 && !l.WaitingSince.IsZero() {
+		in.gaps = []pendingGap{{intervals.UpTo(l.WaitingUpTo), l.WaitingSince, s.polls}}
+	}
+	var kept []pendingGap
+	for _, g := range append(in.gaps, pendingGap{holes, now, s.polls}) {
+		g.numbers = g.numbers.Intersect(holes)
+		if len(g.numbers) == 0 {
 			continue
 		}
-		s.state.release(key)
-		if in.fruitless = 0; !in.retry && len(in.holes) == 0 && !in.obscured() {
-			delete(s.unsettled, key)
+		kept = append(kept, g)
+		holes = holes.Minus(g.numbers)
+		if g.poll < s.polls && now.Sub(g.since) >= s.opts.GapWait {
+			expired = expired.Union(g.numbers)
 		}
 	}
-	return plans, nil
+	in.gaps = kept
+	if len(kept) == 0 {
+		s.book.SetWaiting(in.key, time.Time{}, 0)
+		return nil
+	}
+	s.book.SetWaiting(in.key, kept[0].since, kept[0].numbers.Last())
+	in.nextTry = kept[0].since.Add(s.opts.GapWait)
+	if len(expired) > 0 {
+		in.nextTry = s.soon() // in case its read cannot start
+	}
+	return expired
 }
 
-func (s *Source) abandon(plans []*plan) {
-	for _, p := range plans {
-		s.state.release(p.key)
+// reportMissing gives notice of the published rows that two counts have not found. The
+// second is of every table, in case the rows have only moved.
+func (s *Source) reportMissing(ctx context.Context, out producer.Output, in *input, sit *situation, recounted bool) error {
+	l, present := &sit.ledger, sit.held().numbers
+	if !l.OnlySource || s.opts.Partial {
+		return nil
 	}
-}
-
-// reportGone gives notice of the published rows that two polls in a row have not
-// found. The second counts every table, in case the rows have only moved. It also
-// gives notice of numbers that come back, which may now be other rows.
-func (s *Source) reportGone(ctx context.Context, out producer.Output, in *input, l *ledger, present set, recounted bool) error {
-	var gone, agreed set
-	if !s.opts.Partial && l.onlyFrom(s.opts.Name) && !in.obscured() {
-		gone = l.published.minus(present).minus(l.missing)
-	}
+	var confirmed intervals.Set
+	gone := l.Published.Minus(present).Minus(l.Missing)
+	in.gone = in.gone.Intersect(gone)
 	if recounted {
-		agreed = gone.intersect(in.gone)
+		confirmed, in.gone = in.gone, nil
 	}
-	if in.gone = gone.minus(agreed); len(in.gone) > 0 {
-		in.retry, s.recount = true, true
+	gone = gone.Minus(confirmed)
+	if len(gone) > 0 {
+		in.nextTry = s.soon()
+		if len(in.gone) == 0 {
+			in.gone = gone
+			s.askForRecount(in)
+		}
 	}
-	var back set
-	if l.onlyFrom(s.opts.Name) {
-		back = l.missing.intersect(present)
-	}
-	notices := append(rangeNotices(in.key, schemas.NoticeRowsMissing, agreed, l.published), rangeNotices(in.key, schemas.NoticeRowsReturned, back, l.published)...)
-	for _, notice := range notices {
+	l.Missing = l.Missing.Union(confirmed)
+	for _, notice := range walevent.Ranges(in.key, schemas.NoticeRowsMissing, confirmed, l.Published) {
 		if err := out.Append(ctx, notice); err != nil {
 			return err
 		}
@@ -203,84 +249,25 @@ func (s *Source) reportGone(ctx context.Context, out producer.Output, in *input,
 	return nil
 }
 
-// plan returns what can be published now, or nil.
-func (s *Source) plan(in *input, l ledger, present, repeated set) *plan {
-	now, passed, pending := s.opts.Now(), l.passed(), present.minus(l.published)
-	s.firstRead.note(in.key, pending)
-	in.uncompared = in.uncompared.intersect(repeated).minus(l.conflicts)
-	p := &plan{input: in, key: in.key, ledger: l, want: pending.union(in.uncompared), backfill: s.firstRead.rule(in.key)}
-	holes := passed.union(present).holes()
-	if s.opts.NoGapNotices {
-		p.ripe = holes
-	} else {
-		in.watch(holes, now)
-		if !in.obscured() {
-			p.ripe = in.ripe
-		}
-		// Only the rows tell their age, so a first read plans past its holes.
-		if in.firstRead && !in.obscured() {
-			p.oldBefore = now.Add(-24 * time.Hour)
-		} else if unripe := holes.minus(p.ripe); len(unripe) > 0 {
-			p.want = p.want.intersect(upTo(unripe[0].first))
+// newRead returns the read that carries out a plan, or nil if it must wait.
+func (s *Source) newRead(ctx context.Context, in *input, sit situation, p plan) (*read, error) {
+	r := &read{plan: p, situation: sit, input: in, key: in.key, backfill: s.firstRead.rule(in.key)}
+	if sit.passOld {
+		r.oldBefore = s.opts.Now().Add(-max(24*time.Hour, s.opts.GapWait))
+	}
+	for t, h := range in.holdings {
+		// The probe can tell of a paste. A step beyond any paste is some other write.
+		if added := t.rows - t.explained; h.changed && t.owner == in.key && 0 < added && added < math.MaxInt32 {
+			r.rows += added
 		}
 	}
-	if len(p.want) == 0 {
-		return nil
+	if s.opts.NoOldValues || p.compare {
+		return r, nil
 	}
-	p.repeated = repeated.intersect(p.want)
-	p.cover(in.parts, passed, holes)
-	return p
-}
-
-// maxSpans is how many separate runs of late or repeated rows are asked for
-// before one span takes in them all.
-const maxSpans = 8
-
-// cover chooses the spans to read. They take in the holes, and all that lies
-// below a first edit, so that a row which commits there is seen, not overtaken.
-func (p *plan) cover(parts []*part, passed, holes set) {
-	behind := p.want.intersect(passed)
-	if len(behind) > maxSpans {
-		behind = behind.hull()
+	o, ok, err := s.chooseOldValues(ctx, in, p.spans)
+	if !ok {
+		return nil, err
 	}
-	ahead := upTo(p.want.last()).minus(passed)
-	crossesHole := len(holes.intersect(ahead)) > 0
-	for _, part := range parts {
-		if part.table.refused != nil {
-			continue
-		}
-		p.parts, p.dsID = append(p.parts, *part), part.tally.DSID
-		for _, r := range behind.union(ahead) {
-			if crossesHole || r.first <= part.tally.Max && part.tally.Min <= r.last {
-				p.spans = append(p.spans, source.Span{Part: part.tally.Part, First: r.first, Last: r.last})
-			}
-		}
-	}
-}
-
-// settle takes in how a plan ended.
-func (s *Source) settle(p *plan) {
-	in := p.input
-	in.reading, in.uncompared = false, in.uncompared.minus(p.done)
-	s.unsettled[in.key] = in
-	if len(p.done) > 0 {
-		in.fruitless = 0
-		in.holes = slices.DeleteFunc(in.holes, func(h sighting) bool { return h.numbers.last() < p.done.last() })
-	}
-	switch p.outcome {
-	case cutShort:
-		in.doubt()
-		in.retry, in.fruitless = true, in.fruitless+1
-	case versionsFailed:
-		in.retry, in.versionFailures = true, in.versionFailures+1
-	case versionLags:
-		if in.retry = true; !in.lagging.numbers.has(p.want.minus(p.done)[0].first) {
-			in.lagging = sighting{p.want, s.opts.Now()}
-		}
-	case complete:
-		s.firstRead.reached(in.key, p.want.last())
-		fallthrough
-	case atHole:
-		in.firstRead, in.versionFailures = false, 0
-	}
+	r.oldValues = o
+	return r, nil
 }

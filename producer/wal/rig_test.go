@@ -1,10 +1,12 @@
 package wal
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"fmt"
 	"maps"
+	"math/rand/v2"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -54,6 +56,8 @@ type rig struct {
 	elapsed  atomic.Int64
 	seen     int // the events that want has checked
 
+	slowAfter time.Duration
+
 	state  *State
 	source *Source
 	ctx    context.Context
@@ -94,7 +98,7 @@ func newRig(t testing.TB, driver, url string) *rig {
 
 func (r *rig) connect(w warehouse.Warehouse, err error) {
 	r.check(err)
-	r.spy = &spy{Warehouse: w, calls: map[string]int{}}
+	r.spy = &spy{Warehouse: w, calls: map[string]int{}, resume: make(chan struct{})}
 	r.Cleanup(func() {
 		r.stop()
 		w.Close()
@@ -169,6 +173,7 @@ func (r *rig) tryPoll() (producer.Report, error) {
 	if r.source == nil {
 		r.ctx, r.cancel = context.WithCancel(context.Background())
 		r.source = New(r.state, r.spy, r.opts)
+		r.source.tasks.SlowAfter = cmp.Or(r.slowAfter, time.Hour)
 	}
 	return r.source.Poll(r.ctx, r.out)
 }
@@ -184,12 +189,17 @@ func (r *rig) poll() producer.Report {
 func (r *rig) catchUp() time.Duration {
 	r.Helper()
 	began := r.now()
+	report := r.poll()
 	for range 100 {
-		switch report := r.poll(); {
+		switch {
 		case report.Wake != nil:
 			<-report.Wake
+			var err error
+			report, err = r.source.Resume(r.ctx, r.out)
+			r.check(err)
 		case report.Again > 0:
 			r.pass(report.Again)
+			report = r.poll()
 		case report.Problem != "":
 			r.Fatalf("caught up with a problem: %s", report.Problem)
 		default:
@@ -224,6 +234,8 @@ func story(events []*schemas.Event) string {
 			switch e := events[i]; {
 			case e.Notice != nil && e.Notice.FirstEditNum == nil:
 				words = append(words, name+":"+e.Notice.NoticeType)
+			case e.Notice != nil && e.SourceDigest != nil:
+				words = append(words, fmt.Sprintf("%s:rewritten(%d)", name, *e.Notice.FirstEditNum))
 			case e.Notice != nil:
 				words = append(words, fmt.Sprintf("%s:%s(%d-%d)", name, e.Notice.NoticeType, *e.Notice.FirstEditNum, *e.Notice.LastEditNum))
 			case e.Edit.Late:
@@ -278,3 +290,5 @@ func show[T any](p *T) string {
 	}
 	return fmt.Sprintf("%#v", *p)
 }
+
+func pick[T any](random *rand.Rand, from []T) T { return from[random.IntN(len(from))] }

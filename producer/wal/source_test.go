@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"slices"
 	"strings"
@@ -12,6 +13,7 @@ import (
 	"time"
 
 	"github.com/auditfeed/auditfeed/internal/refusal"
+	"github.com/auditfeed/auditfeed/internal/tasks"
 	"github.com/auditfeed/auditfeed/producer"
 	"github.com/auditfeed/auditfeed/schemas"
 	"github.com/auditfeed/auditfeed/source"
@@ -21,10 +23,11 @@ import (
 
 func TestAPollCostsNoMoreThanWhatChanged(t *testing.T) {
 	onEach(t, func(r *rig) {
-		tokens := map[string]string{walA: "1", walB: "1"}
+		sizes := map[string]int64{walA: 500, walB: 500}
 		r.spy.stamps = func(stamps []source.Stamp) []source.Stamp {
 			for i := range stamps {
-				stamps[i].Token = tokens[stamps[i].Table.Name]
+				stamps[i].Rows = sizes[stamps[i].Table.Name]
+				stamps[i].Token = fmt.Sprint(stamps[i].Rows)
 			}
 			return stamps
 		}
@@ -40,26 +43,40 @@ func TestAPollCostsNoMoreThanWhatChanged(t *testing.T) {
 		r.want("A:1-500 B:1-500")
 
 		r.add(walA, dsA, 501)
-		tokens[walA] = "2"
+		sizes[walA]++
 		rows := 0
-		r.spy.deliver = func(string, int) int { rows++; return 1 }
+		r.spy.row = func(string, int) error { rows++; return nil }
 		r.spy.before = func(_ string, tables []source.Table) error {
-			if len(tables) > 1 {
-				r.Errorf("tallied %v", tables)
+			if names(tables, walB) {
+				r.Errorf("read %v", tables)
 			}
 			return nil
 		}
 		r.catchUp()
 		r.catchUp()
-		r.wantCost("[Entries:1 Probe:2 Tally:1]")
-		if r.want("A:501"); rows != 1 {
-			r.Fatalf("read %d rows for one edit", rows)
+		r.wantCost("[Entries:1 Probe:2]")
+		r.want("A:501")
+		if rows != 2 {
+			r.Fatalf("read %d rows for one edit and the one before it", rows)
 		}
+
+		r.add(walA, dsA, 0, 502) // the tail explains only one of them
+		sizes[walA] += 2
+		r.catchUp()
+		r.want("A:502 A:0(late)")
+		r.exec(`DELETE FROM "` + walA + `" WHERE edit_num IN (7, 8)`) // nor is a deletion hidden by new rows
+		r.add(walA, dsA, 503, 504, 505)
+		sizes[walA]++
+		r.spy.before = nil
+		r.catchUp()
+		r.catchUp()
+		r.want("A:503-505 A:source_rows_missing(7-8)")
+		r.spy.cost()
 
 		r.spy.before = nil
 		r.restart()
 		r.catchUp()
-		r.wantCost("[Numbers:1 Probe:1 Tally:1]")
+		r.wantCost("[Entries:1 Numbers:1 Probe:1 Tally:1]")
 	})
 }
 
@@ -134,12 +151,12 @@ func TestABackfillYieldsToLiveEditsAndFreesEachTableAsItEnds(t *testing.T) {
 
 func TestAFailedBackfillIsReportedAndTakenUpAgain(t *testing.T) {
 	onEach(t, func(r *rig) {
-		r.fill(walA, dsA, 1, pollRows+1, 1)
+		r.fill(walA, dsA, 1, shortRows+1, 1)
 		stalled := errors.New("no row for a minute")
 		r.spy.before = func(method string, _ []source.Table) error { return map[string]error{"Entries": stalled}[method] }
 		<-r.poll().Wake
 		if _, err := r.tryPoll(); !errors.Is(err, stalled) {
-			r.Fatalf("got %v, want the lane's error", err)
+			r.Fatalf("got %v, want the read's error", err)
 		}
 		r.spy.before = nil
 		r.catchUp()
@@ -204,7 +221,7 @@ func TestOneRefusedTableStopsOnlyTheFirstPoll(t *testing.T) {
 		}
 		r.want("B:2")
 		r.spy.before = nil
-		r.pass(8 * refusalRest)
+		r.pass(8 * tasks.RefusalWait)
 		r.catchUp()
 		r.want("A:2-3")
 	})
@@ -213,14 +230,14 @@ func TestOneRefusedTableStopsOnlyTheFirstPoll(t *testing.T) {
 func TestReadsThatNeverAddUpMakeTheSourceUnhealthy(t *testing.T) {
 	onEach(t, func(r *rig) {
 		r.add(walA, dsA, 1)
-		r.spy.deliver = func(string, int) int { return 0 }
-		for range patience {
+		r.spy.hidden = true
+		for range maxStaleReads {
 			r.poll()
 		}
 		if report := r.poll(); !strings.Contains(report.Problem, dsA) || report.Again != 0 {
 			r.Fatalf("reported %+v", report)
 		}
-		r.spy.deliver = nil
+		r.spy.hidden = false
 		r.catchUp()
 		r.want("A:1")
 	})
@@ -274,8 +291,8 @@ func TestTwoSourcesWithOneInputTablePublishEachEditOnce(t *testing.T) {
 	r, other := onSQLite(t), onSQLite(t)
 	g := &gate{Output: r.feed, key: dsA, reached: make(chan struct{}), open: make(chan struct{})}
 	r.out, other.opts.Name, other.state, other.out = g, "other", r.state, named{r.feed, r.state, "other"}
-	r.fill(walA, dsA, 1, pollRows+1, 1)
-	other.fill(walA, dsA, pollRows, pollRows+5, 1)
+	r.fill(walA, dsA, 1, shortRows+1, 1)
+	other.fill(walA, dsA, shortRows, shortRows+5, 1)
 	r.poll()
 	<-g.reached
 	if other.poll().Again == 0 {
@@ -313,7 +330,7 @@ func TestNothingWaitsOnAClosedSource(t *testing.T) {
 	r := onSQLite(t)
 	g := &gate{Output: r.feed, key: dsA, reached: make(chan struct{}), open: make(chan struct{})}
 	r.out = g
-	r.fill(walA, dsA, 1, pollRows+1, 1)
+	r.fill(walA, dsA, 1, shortRows+1, 1)
 	r.poll()
 	<-g.reached
 	r.stop()
@@ -353,7 +370,7 @@ func TestARefusedTableStopsNoOtherAfterARestart(t *testing.T) {
 		t.Fatalf("with every table refused, got %v", err)
 	}
 	denied = nil
-	r.pass(8 * refusalRest)
+	r.pass(8 * tasks.RefusalWait)
 	r.catchUp()
 	r.want("A:2")
 }

@@ -25,18 +25,36 @@ type spy struct {
 	// stamps and tallies rewrite a result.
 	stamps  func([]source.Stamp) []source.Stamp
 	tallies func([]source.Tally) []source.Tally
-	// deliver says how often to give the ith row of a Numbers or an Entries.
-	deliver func(method string, i int) int
+	// hidden keeps all rows from Entries.
+	hidden bool
+	// hangs says which calls give no answer until resume is closed.
+	hangs  func(method string, tables []source.Table) bool
+	resume chan struct{}
+	// row runs ahead of the ith row of a Numbers or an Entries, and can end the result.
+	row func(method string, i int) error
 }
 
-func (s *spy) call(method string, tables ...source.Table) error {
+func (s *spy) call(ctx context.Context, method string, tables ...source.Table) error {
 	s.mu.Lock()
 	s.calls[method]++
 	s.mu.Unlock()
+	if s.hangs != nil && s.hangs(method, tables) {
+		select {
+		case <-s.resume:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
 	if s.before == nil {
 		return nil
 	}
 	return s.before(method, tables)
+}
+
+func (s *spy) count(method string) int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.calls[method]
 }
 
 // cost returns the calls since it was last asked.
@@ -48,7 +66,7 @@ func (s *spy) cost() string {
 }
 
 func (s *spy) Probe(ctx context.Context, scope source.Scope) ([]source.Stamp, error) {
-	if err := s.call("Probe"); err != nil {
+	if err := s.call(ctx, "Probe"); err != nil {
 		return nil, err
 	}
 	stamps, err := s.Warehouse.Probe(ctx, scope)
@@ -62,7 +80,7 @@ func (s *spy) Probe(ctx context.Context, scope source.Scope) ([]source.Stamp, er
 }
 
 func (s *spy) Tally(ctx context.Context, tables []source.Table) ([]source.Tally, error) {
-	if err := s.call("Tally", tables...); err != nil {
+	if err := s.call(ctx, "Tally", tables...); err != nil {
 		return nil, err
 	}
 	tallies, err := s.Warehouse.Tally(ctx, tables)
@@ -72,51 +90,59 @@ func (s *spy) Tally(ctx context.Context, tables []source.Table) ([]source.Tally,
 	return tallies, err
 }
 
-func (s *spy) rows(method string) func(give func() error) error {
+func (s *spy) rows(method string) func() error {
 	i := -1
-	return func(give func() error) error {
-		times := 1
-		if i++; s.deliver != nil {
-			times = s.deliver(method, i)
+	return func() error {
+		i++
+		if s.row == nil {
+			return nil
 		}
-		for range times {
-			if err := give(); err != nil {
-				return err
-			}
-		}
-		return nil
+		return s.row(method, i)
 	}
 }
 
+func spanTables(spans []source.Span) (tables []source.Table) {
+	for _, span := range spans {
+		tables = append(tables, span.Table)
+	}
+	return tables
+}
+
 func (s *spy) Numbers(ctx context.Context, spans []source.Span, each func(int, int64) error) error {
-	if err := s.call("Numbers"); err != nil {
+	if err := s.call(ctx, "Numbers", spanTables(spans)...); err != nil {
 		return err
 	}
 	row := s.rows("Numbers")
 	return s.Warehouse.Numbers(ctx, spans, func(span int, n int64) error {
-		return row(func() error { return each(span, n) })
+		if err := row(); err != nil {
+			return err
+		}
+		return each(span, n)
 	})
 }
 
 func (s *spy) Entries(ctx context.Context, spans []source.Span, each func(*source.Entry) error) error {
-	if err := s.call("Entries"); err != nil {
+	if err := s.call(ctx, "Entries", spanTables(spans)...); err != nil {
 		return err
 	}
 	row := s.rows("Entries")
 	return s.Warehouse.Entries(ctx, spans, func(e *source.Entry) error {
-		return row(func() error { return each(e) })
+		if err := row(); err != nil || s.hidden {
+			return err
+		}
+		return each(e)
 	})
 }
 
 func (s *spy) Strays(ctx context.Context, table source.Table, limit int) ([]source.Stray, error) {
-	if err := s.call("Strays"); err != nil {
+	if err := s.call(ctx, "Strays"); err != nil {
 		return nil, err
 	}
 	return s.Warehouse.Strays(ctx, table, limit)
 }
 
 func (s *spy) Versions(ctx context.Context, table source.Table, first, last int64, each func(source.Row) error) error {
-	if err := s.call("Versions"); err != nil {
+	if err := s.call(ctx, "Versions", table); err != nil {
 		return err
 	}
 	return s.Warehouse.Versions(ctx, table, first, last, each)

@@ -1,31 +1,35 @@
-// Package wal publishes the write-ahead log of Sigma input tables: each edit
-// once, in order per input table, with a notice for whatever cannot be.
+// Package wal publishes the write-ahead log of Sigma input tables: each edit once,
+// in order per input table, with a notice for whatever cannot be. It is exported for
+// the binary's sake, and needs a Warehouse that other modules cannot open.
 //
-// A poll has three stages. The survey learns which edit numbers the warehouse
-// holds, as cheaply as it can. The review compares those with the State, and
-// makes a plan for each input table that has something to publish. The reading
-// streams the planned rows, and publishes one only if it is the next in its
-// plan. So no read is trusted to be complete, and whatever one leaves undone is
-// simply planned again.
+// A poll probes the WAL tables, and then runs two kinds of task side by side:
+//
+//   - A read publishes an input table's rows from its last published one onwards.
+//     planRead chooses the rows, and the read returns an outcome.
+//   - A reconciliation counts and lists a table's edit numbers. It publishes no edit,
+//     but it shows the planner the late and deleted rows that a tail cannot see.
+//
+// Only Poll's goroutine touches a Source. A task is given values and posts values
+// back, and whatever it leaves undone is planned again. docs/architecture.md has a
+// picture.
 package wal
 
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"log/slog"
-	"maps"
-	"slices"
 	"strings"
 	"time"
 
-	"github.com/auditfeed/auditfeed/internal/refusal"
+	"github.com/auditfeed/auditfeed/internal/ledger"
+	"github.com/auditfeed/auditfeed/internal/tasks"
 	"github.com/auditfeed/auditfeed/producer"
 	"github.com/auditfeed/auditfeed/source"
 )
 
-// Warehouse is where the WAL is. It must be safe for concurrent use: Versions
-// is called from within Entries, and a long Entries runs beside later polls.
+// Warehouse is where the WAL is. It must be safe for concurrent use, and Versions is
+// called from within Entries. A method that calls each returns nil only if each saw
+// every row once, and skips or repeats none before an error.
 type Warehouse interface {
 	// Probe lists the tables in scope, each with a token that changes with its rows.
 	Probe(ctx context.Context, scope source.Scope) ([]source.Stamp, error)
@@ -39,7 +43,6 @@ type Warehouse interface {
 	Strays(ctx context.Context, table source.Table, limit int) ([]source.Stray, error)
 	// Versions gives a data table's row versions that were made or deleted from
 	// first to last, each with the one before it, in order of ID and ROW_VERSION.
-	// It returns nil only if each saw them all.
 	Versions(ctx context.Context, table source.Table, first, last int64, each func(source.Row) error) error
 }
 
@@ -55,6 +58,9 @@ type Options struct {
 	// connection, and are always read.
 	Connection string
 
+	// Interval is how often Poll is called. Poll waits no longer than this for its
+	// statements, and leaves them running. With zero it waits for all but backfills.
+	Interval time.Duration
 	// GapWait is how long an input table waits for a hole in its numbers to
 	// fill. With zero, the hole must still be seen by two polls.
 	GapWait time.Duration
@@ -64,7 +70,7 @@ type Options struct {
 	// changed. Zero means six hours, and a negative value never.
 	Sweep time.Duration
 	// Partial says that the warehouse has only some of the WAL, as an export
-	// does, so that published rows which it lacks are not reported missing.
+	// does, so that its rows are not compared with those that were published.
 	Partial bool
 
 	// NoOldValues leaves the data tables unread.
@@ -82,35 +88,38 @@ type Options struct {
 	Log *slog.Logger
 }
 
-const (
-	// soon is when to read again what did not add up.
-	soon = 200 * time.Millisecond
-	// patience is how many reads in a row may come to nothing before the source
-	// is unhealthy, and stops asking for early polls.
-	patience = 10
-	// refusalRest is how long a table that was refused is left alone.
-	refusalRest = time.Minute
-)
+// namesFor returns an input table's display names by upper-case code.
+func (o *Options) namesFor(key string) map[string]string {
+	names := map[string]string{}
+	for code, name := range o.ColumnNames {
+		names[strings.ToUpper(code)] = name
+	}
+	for code, name := range o.TableColumnNames[key] {
+		names[strings.ToUpper(code)] = name
+	}
+	return names
+}
 
 // Source reads one warehouse's WAL tables. It is a producer.Source and an io.Closer.
 type Source struct {
 	state     *State
+	book      *ledger.Book
 	warehouse Warehouse
 	opts      Options
+	tasks     *tasks.Runner
 
 	tables    map[source.Table]*table
 	inputs    map[string]*input // by event key
-	unsettled map[string]*input // those that the next poll must review
+	unsettled map[string]*input // those that may have something to publish
 	data      dataTables
 	firstRead firstRead
-	lanes     lanes
 
-	started     bool      // a survey has succeeded
+	polls       int       // numbers the polls, from 1
+	nextPoll    time.Time // by the wall clock
+	sweptAt     time.Time // when all tables were last put up for listing
 	resumed     bool      // the feed has read this source before
-	sweptAt     time.Time // when all numbers were last listed
-	recount     bool      // rows seem to be missing, so the next survey tallies every table
-	readRefused bool      // the last read ended in a refusal
-	disordered  bool      // an unsorted read was given up
+	started     bool      // the first counts are in, so reads may begin
+	recount     bool      // the next poll counts every table
 	warnedEmpty bool
 }
 
@@ -128,105 +137,106 @@ func New(state *State, warehouse Warehouse, opts Options) *Source {
 		opts.Now = time.Now
 	}
 	return &Source{
-		state: state, warehouse: warehouse, opts: opts,
+		state: state, book: state.book, warehouse: warehouse, opts: opts, tasks: tasks.NewRunner(),
 		tables: map[source.Table]*table{}, inputs: map[string]*input{}, unsettled: map[string]*input{},
-		lanes: lanes{wake: make(chan struct{})},
 	}
 }
 
 // Poll implements producer.Source.
 func (s *Source) Poll(ctx context.Context, out producer.Output) (producer.Report, error) {
-	wake, err := s.collect()
-	if err != nil {
+	if err := s.tasks.Collect(); err != nil {
 		return producer.Report{}, err
 	}
-	began := s.opts.Now()
 	if !s.started {
 		s.resumed = out.Mark(markFirstRead) != ""
 	}
-	recounted, err := s.survey(ctx, began)
-	if err != nil {
+	s.polls++
+	s.nextPoll = time.Now().Add(s.opts.Interval)
+	if err := s.probe(ctx); err != nil {
 		return producer.Report{}, err
 	}
-	if err := s.firstRead.begin(ctx, out, began, s.inputs); err != nil {
-		return producer.Report{}, err
-	}
-	if err := s.reportStrays(ctx, out); err != nil {
-		return producer.Report{}, err
-	}
-	plans, err := s.review(ctx, out, recounted)
-	if err != nil {
-		return producer.Report{}, err
-	}
-	if err := s.dispatch(ctx, out, plans); err != nil {
-		return producer.Report{}, err
-	}
-	if err := s.firstRead.end(ctx, out, s.opts.Now()); err != nil {
-		return producer.Report{}, err
-	}
-	report := s.report()
-	if s.lanes.open > 0 {
-		report.Wake = wake
-	}
-	return report, nil
+	return s.Resume(ctx, out)
 }
 
-// Close waits for the backfills that are running. The context that Poll was
-// given must have ended. It leaves the warehouse open.
-func (s *Source) Close() error {
-	s.lanes.running.Wait()
+// Resume is Poll without the probe, as producer.Source describes it.
+func (s *Source) Resume(ctx context.Context, out producer.Output) (producer.Report, error) {
+	for {
+		if err := s.tasks.Collect(); err != nil {
+			return producer.Report{}, err
+		}
+		if err := s.startTasks(ctx, out); err != nil {
+			return producer.Report{}, err
+		}
+		pollDue := s.started && s.opts.Interval > 0 && time.Now().After(s.nextPoll)
+		if pollDue || s.tasks.Running(shortRead)+s.tasks.Running(reconciliation) == 0 {
+			return s.report(), nil
+		}
+		if err := s.tasks.Wait(ctx, time.Until(s.nextPoll)); err != nil {
+			return producer.Report{}, err
+		}
+	}
+}
+
+// startTasks starts all that is due and has room. Reads go first, since a
+// reconciliation is cheaper, or needless, once the tail has been read.
+func (s *Source) startTasks(ctx context.Context, out producer.Output) error {
+	if !s.started {
+		if err := s.tryStart(ctx, out); err != nil {
+			return err
+		}
+	}
+	if s.started {
+		plans, err := s.reviewInputs(ctx, out)
+		s.startReads(ctx, out, plans)
+		if err != nil {
+			return err
+		}
+	}
+	s.startReconciliations(ctx, out)
+	return s.endFirstRead(ctx, out)
+}
+
+// tryStart lets reads begin once the tables have been counted, which is how their
+// input tables become known. It does not wait for a table that is slow.
+func (s *Source) tryStart(ctx context.Context, out producer.Output) error {
+	var counted, awaited, refused int
+	var refusal error
+	for _, t := range s.tables {
+		switch {
+		case t.refusal() != nil:
+			refused++
+			refusal = t.refusal()
+		case t.counted:
+			counted++
+		case !t.troubled():
+			awaited++
+		}
+	}
+	if refused > 0 && (!s.resumed || refused == len(s.tables)) {
+		for _, t := range s.tables {
+			t.retry = tasks.Retry{} // if the producer polls again, it has done the waiting
+		}
+		return refusal // the set-up is wrong, not one table
+	}
+	if awaited > 0 || counted == 0 && s.tasks.Running(reconciliation) > 0 {
+		return nil
+	}
+	if err := s.firstRead.begin(ctx, out, s.sweptAt); err != nil {
+		return err
+	}
+	for _, in := range s.inputs {
+		in.firstRead = in.firstRead || !s.firstRead.began.IsZero()
+	}
+	for _, key := range s.book.KeysFrom(s.opts.Name) {
+		s.touch(key) // its table may have been dropped
+	}
+	s.started = true
 	return nil
 }
 
-// tolerate passes on the error of a read that followed a tally, except for a
-// first refusal: the table may have gone since, and the next tally will say so.
-func (s *Source) tolerate(step string, err error) error {
-	again := s.readRefused
-	switch s.readRefused = refusal.Is(err); {
-	case err == nil:
-		return nil
-	case s.readRefused && !again:
-		s.opts.Log.Warn("cannot "+step, "source", s.opts.Name, "error", err)
-		return nil
-	}
-	return fmt.Errorf("%s: %w", step, err)
-}
-
-func (s *Source) report() (report producer.Report) {
-	now := s.opts.Now()
-	problems := map[string]bool{}
-	again := func(d time.Duration) {
-		if d = max(d, time.Millisecond); report.Again == 0 || d < report.Again {
-			report.Again = d
-		}
-	}
-	for _, t := range s.tables {
-		switch {
-		case t.refused != nil:
-			problems[fmt.Sprintf("cannot read %s: %v", t.name, t.refused)] = true
-		case t.strays > maxStrays:
-			problems[fmt.Sprintf("%s has %d rows with no usable ds_id or edit_num", t.name, t.strays)] = true
-		case t.strayReads >= patience:
-			problems[fmt.Sprintf("reads of %s keep disagreeing with its counts", t.name)] = true
-		case t.straysUnread:
-			again(soon)
-		}
-	}
-	for _, in := range s.unsettled {
-		switch {
-		case in.reading || in.queued: // Wake covers these
-		case in.fruitless >= patience:
-			problems[fmt.Sprintf("reads of input table %s keep disagreeing with its counts", in.key)] = true
-		case in.retry:
-			again(soon)
-		case len(in.holes) > 0 && !in.obscured():
-			again(in.holes[0].since.Add(s.opts.GapWait).Sub(now))
-		}
-	}
-	list := slices.Sorted(maps.Keys(problems))
-	if len(list) > 3 {
-		list = append(list[:3], fmt.Sprintf("and %d more", len(list)-3))
-	}
-	report.Problem = strings.Join(list, "; ")
-	return report
+// Close waits for the tasks that are running. The context that Poll was given must
+// have ended. It leaves the warehouse open.
+func (s *Source) Close() error {
+	s.tasks.Close()
+	return nil
 }

@@ -130,6 +130,16 @@ func (f *Feed) Flush(context.Context) error {
 	return nil
 }
 
+// ReadBack gives the events of some keys, as the producer's Output does.
+func (f *Feed) ReadBack(_ context.Context, keys []string, each func(*schemas.Event)) error {
+	for _, e := range f.Events() {
+		if slices.Contains(keys, e.EventKey) {
+			each(e)
+		}
+	}
+	return nil
+}
+
 // Mark implements producer.Output.
 func (f *Feed) Mark(name string) string {
 	f.mu.Lock()

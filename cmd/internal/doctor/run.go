@@ -60,7 +60,7 @@ func (x *doctorRun) checkSources(ctx context.Context) {
 		opened, err := sources.Open([]config.Source{settings}, x.Log, nil)
 		if err == nil {
 			defer opened.Close()
-			_, err = opened.Topics(x.Config, nil)
+			_, err = opened.Topics(x.Config, nil, true)
 		}
 		if x.report.Fails("source "+settings.Name+", settings", err, "check the source's settings") {
 			continue

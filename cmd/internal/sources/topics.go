@@ -18,12 +18,12 @@ import (
 
 // Topics returns the topics that have a source, and leaves their Open to the caller.
 // moved names the sources that may now be another warehouse.
-func (all List) Topics(c *config.Config, moved []string) (topics []producer.Topic, err error) {
+func (all List) Topics(c *config.Config, moved []string, once bool) (topics []producer.Topic, err error) {
 	for _, stream := range feed.SourceStreams() {
 		start := func() (state producer.State, inputs []producer.Input, err error) {
 			state = connect.NewState(stream)
 			for _, s := range all {
-				found, every, err := s.readers(c, state)
+				found, every, err := s.readers(c, state, once)
 				if err != nil {
 					return nil, nil, fmt.Errorf("source %s: %w", s.Name, err)
 				}
@@ -32,7 +32,7 @@ func (all List) Topics(c *config.Config, moved []string) (topics []producer.Topi
 					in.NewSource = func(name string) (producer.Source, error) {
 						renamed := s
 						renamed.Name = name
-						found, _, err := renamed.readers(c, state)
+						found, _, err := renamed.readers(c, state, once)
 						if err != nil {
 							return nil, err
 						}
@@ -57,7 +57,7 @@ func (all List) Topics(c *config.Config, moved []string) (topics []producer.Topi
 }
 
 // readers returns what a source contributes to the stream that state belongs to.
-func (s Source) readers(c *config.Config, state producer.State) (found []producer.Source, every time.Duration, err error) {
+func (s Source) readers(c *config.Config, state producer.State, once bool) (found []producer.Source, every time.Duration, err error) {
 	switch state := state.(type) {
 	case *wal.State:
 		if !s.WAL.Enabled.On() {
@@ -68,6 +68,9 @@ func (s Source) readers(c *config.Config, state producer.State) (found []produce
 			GapWait: *s.WAL.GapWait, NoGapNotices: !s.WAL.GapNotices.On(), Sweep: s.Sweep,
 			NoOldValues: !s.WAL.OldValues.On(), OldValuesWait: s.WAL.OldValuesWait,
 			ColumnNames: c.ColumnNames, TableColumnNames: c.TableColumnNames, Log: s.log,
+		}
+		if !once { // a single run has no next poll to make way for
+			opts.Interval = s.WAL.Poll
 		}
 		if s.IsExport() {
 			opts.Partial, opts.GapWait = true, 0 // no hole in a saved file fills by waiting

@@ -1,4 +1,4 @@
-package wal
+package rowversion
 
 import (
 	"errors"
@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/auditfeed/auditfeed/internal/optional"
 	"github.com/auditfeed/auditfeed/internal/refusal"
 	"github.com/auditfeed/auditfeed/source"
 )
@@ -24,12 +25,12 @@ type column struct {
 
 // A version is one state of a row.
 type version struct {
-	number optional[int64]
+	number optional.Value[int64]
 	values []source.Value
 }
 
 // read returns a row's id and its two numbers. A row that has no id has no number.
-func (l *layout) read(row source.Row) (id string, number, tombstone optional[int64], err error) {
+func (l *layout) read(row source.Row) (id string, number, tombstone optional.Value[int64], err error) {
 	if !l.known {
 		err = l.learn(row.Columns)
 	}
@@ -64,11 +65,11 @@ func (l *layout) sameCells(a, b []source.Value) bool {
 	return !slices.ContainsFunc(l.columns, func(c column) bool { return a[c.index] != b[c.index] })
 }
 
-func versionNumber(v source.Value) optional[int64] {
+func versionNumber(v source.Value) optional.Value[int64] {
 	if v.Null {
-		return optional[int64]{}
+		return optional.Value[int64]{}
 	}
 	whole, fraction, _ := strings.Cut(v.Text, ".")
 	n, err := strconv.ParseInt(whole, 10, 64)
-	return optional[int64]{n, err == nil && strings.Trim(fraction, "0") == ""}
+	return optional.Value[int64]{V: n, OK: err == nil && strings.Trim(fraction, "0") == ""}
 }

@@ -1,4 +1,4 @@
-package wal
+package ledger
 
 import (
 	"bytes"
@@ -10,27 +10,31 @@ import (
 	"maps"
 	"math"
 	"slices"
+
+	"github.com/auditfeed/auditfeed/internal/intervals"
 )
 
 // A snapshot is a version byte, then a zlib stream of ledgers in order of key:
 //
 //	ledger = key, publisher: text; several: 0 or 1;
-//	         published, gap, conflicts, missing: set; count; subjects: text...
-//	set    = count, then for each run its distance from the end of the last one
+//	         published, gap, conflicts, missing: set; count; subjects: text...;
+//	         and from version 2, the last row's source: text; then the integers
+//	         that ledger.integers lists
+//	set    = count, then for each range its distance from the end of the last one
 //	         (the first: from the lowest int64) and its length less one
 //	text   = length, bytes
 //
 // Every number is an unsigned varint.
 const (
-	snapshotVersion = 1
+	snapshotVersion = 2
 	maxSnapshot     = 128 << 20 // bytes before compression: about 60 million holes
 )
 
 var errSnapshot = errors.New("the WAL state is damaged")
 
-// Snapshot implements producer.State.
-func (s *State) Snapshot() ([]byte, error) {
-	plain := s.encode()
+// Snapshot is as in producer.State.
+func (b *Book) Snapshot() ([]byte, error) {
+	plain := b.encode()
 	if len(plain) > maxSnapshot {
 		return nil, fmt.Errorf("the WAL state has %d bytes, over the limit of %d", len(plain), maxSnapshot)
 	}
@@ -41,13 +45,13 @@ func (s *State) Snapshot() ([]byte, error) {
 	return packed.Bytes(), err
 }
 
-func (s *State) encode() (b []byte) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	number := func(n uint64) { b = binary.AppendUvarint(b, n) }
-	text := func(t string) { number(uint64(len(t))); b = append(b, t...) }
-	for _, key := range slices.Sorted(maps.Keys(s.ledgers)) {
-		l := s.ledgers[key]
+func (b *Book) encode() (out []byte) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	number := func(n uint64) { out = binary.AppendUvarint(out, n) }
+	text := func(t string) { number(uint64(len(t))); out = append(out, t...) }
+	for _, key := range slices.Sorted(maps.Keys(b.ledgers)) {
+		l := b.ledgers[key]
 		text(key)
 		text(l.publisher)
 		if l.several {
@@ -55,25 +59,33 @@ func (s *State) encode() (b []byte) {
 		} else {
 			number(0)
 		}
-		for _, numbers := range []set{l.published, l.gap, l.conflicts, l.missing} {
+		for _, numbers := range []intervals.Set{l.published.Set(), l.gap, l.conflicts.Set(), l.missing} {
 			number(uint64(len(numbers)))
 			end := int64(math.MinInt64)
 			for _, r := range numbers {
-				number(uint64(r.first - end))
-				number(uint64(r.last - r.first))
-				end = r.last
+				number(uint64(r.First - end))
+				number(uint64(r.Last - r.First))
+				end = r.Last
 			}
 		}
 		number(uint64(len(l.unreadable)))
 		for _, subject := range slices.Sorted(maps.Keys(l.unreadable)) {
 			text(subject)
 		}
+		text(l.last.Source)
+		for _, n := range l.integers() {
+			number(uint64(*n))
+		}
 	}
-	return b
+	return out
 }
 
-// Restore implements producer.State. After an error the state is as it was.
-func (s *State) Restore(snapshot []byte) error {
+func (l *ledger) integers() []*int64 {
+	return []*int64{&l.last.Number, &l.last.keyID, &l.last.sum, &l.last.at, &l.newest, &l.waitingSince, &l.waitingUpTo}
+}
+
+// Restore is as in producer.State. After an error the state is as it was.
+func (b *Book) Restore(snapshot []byte) error {
 	plain, err := unpack(snapshot)
 	if err != nil {
 		return err
@@ -83,18 +95,27 @@ func (s *State) Restore(snapshot []byte) error {
 	for len(d.rest) > 0 {
 		key := d.text()
 		l := &ledger{publisher: d.text(), several: d.number() == 1}
-		l.published, l.gap, l.conflicts, l.missing = d.set(), d.set(), d.set(), d.set()
+		l.published = intervals.NewBuilder(d.set())
+		l.gap = d.set()
+		l.conflicts = intervals.NewBuilder(d.set())
+		l.missing = d.set()
 		for range d.count() {
 			l.noteUnreadable(d.text())
+		}
+		if snapshot[0] >= 2 {
+			l.last.Source = d.text()
+			for _, n := range l.integers() {
+				*n = int64(d.number())
+			}
 		}
 		ledgers[key] = l
 	}
 	if d.damaged {
 		return errSnapshot
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.ledgers = ledgers
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.ledgers = ledgers
 	return nil
 }
 
@@ -102,8 +123,8 @@ func unpack(snapshot []byte) ([]byte, error) {
 	if len(snapshot) == 0 {
 		return nil, nil
 	}
-	if snapshot[0] != snapshotVersion {
-		return nil, fmt.Errorf("the WAL state has version %d, and this release reads version %d", snapshot[0], snapshotVersion)
+	if snapshot[0] < 1 || snapshot[0] > snapshotVersion {
+		return nil, fmt.Errorf("the WAL state has version %d, and this release reads up to version %d", snapshot[0], snapshotVersion)
 	}
 	r, err := zlib.NewReader(bytes.NewReader(snapshot[1:]))
 	if err != nil {
@@ -125,7 +146,7 @@ type decoder struct {
 	damaged bool
 }
 
-func (d *decoder) fail() { d.rest, d.damaged = nil, true }
+func (d *decoder) fail() { *d = decoder{damaged: true} }
 
 func (d *decoder) number() uint64 {
 	n, size := binary.Uvarint(d.rest)
@@ -154,7 +175,7 @@ func (d *decoder) text() string {
 	return t
 }
 
-func (d *decoder) set() (s set) {
+func (d *decoder) set() (s intervals.Set) {
 	end := int64(math.MinInt64)
 	for i := range d.count() {
 		distance := d.number()
@@ -164,7 +185,8 @@ func (d *decoder) set() (s set) {
 			d.fail()
 			return nil
 		}
-		s, end = append(s, run{first, last}), last
+		s = append(s, intervals.Range{First: first, Last: last})
+		end = last
 	}
 	return s
 }

@@ -1,4 +1,4 @@
-package wal
+package walevent
 
 import (
 	"fmt"
@@ -7,6 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/auditfeed/auditfeed/internal/intervals"
+	"github.com/auditfeed/auditfeed/internal/sigmajson"
 	"github.com/auditfeed/auditfeed/schemas"
 	"github.com/auditfeed/auditfeed/source"
 )
@@ -14,32 +16,54 @@ import (
 // These keep a notice well within a Kafka record.
 const (
 	maxRanges = 5_000
-	maxQuoted = 100
+	// MaxQuoted is how many rows a conflict notice quotes.
+	MaxQuoted = 100
 )
 
 // newNotice returns a notice about some of an input table's edits. The first
 // line of detail holds nothing from the source's rows: masking keeps only that.
-func newNotice(key, noticeType string, about run, detail string) *schemas.Event {
+func newNotice(key, noticeType string, about intervals.Range, detail string) *schemas.Event {
 	return &schemas.Event{Kind: schemas.KindNotice, EventKey: key, DSID: &key, Notice: &schemas.Notice{
-		NoticeType: noticeType, FirstEditNum: &about.first, LastEditNum: &about.last, Detail: detail,
+		NoticeType: noticeType, FirstEditNum: &about.First, LastEditNum: &about.Last, Detail: detail,
 	}}
 }
 
-func gapNotice(key string, hole run, table source.Table) *schemas.Event {
+// Gap says that order goes past a hole, to a row of table.
+func Gap(key string, hole intervals.Range, table source.Table) *schemas.Event {
 	e := newNotice(key, schemas.NoticeGap, hole,
 		"The WAL has no rows with these edit numbers. Any that appears later is published as late.")
 	e.Origin = new(table.String())
 	return e
 }
 
-// conflictNotice quotes the rows that lost to the edit or, if it is not known
+// Conflict quotes the rows that lost to the edit or, if it is not known
 // which did, all the rows.
-func conflictNotice(key string, rows []source.Entry, all bool) *schemas.Event {
+func Conflict(key string, rows []source.Entry, all bool) *schemas.Event {
 	detail := "Different WAL rows have this edit number. One was published as the edit; the others follow."
 	if all {
 		detail = "Different WAL rows have this edit number, which is already published. All of them follow."
 	}
-	for _, e := range rows[:min(len(rows), maxQuoted)] {
+	return quotingNotice(key, rows[:min(len(rows), MaxQuoted)], detail)
+}
+
+// Rewrite quotes a row that has taken the place of a published one. Its
+// source_digest tells it from other conflicts, and is what the row is compared with
+// from now on.
+func Rewrite(key string, row *source.Entry) *schemas.Event {
+	e := quotingNotice(key, []source.Entry{*row},
+		"The WAL's row with this edit number is no longer the one that was published, as after a restore. The present row follows.")
+	var op sigmajson.Operation
+	op.Parse(row.Edit.Text)
+	actor := op.Actor.Or(sigmajson.ParseMetadata(row.Metadata.Text).UserEmail)
+	e.Actor, e.SourceDigest = actor.Pointer(), new(row.Digest())
+	if !row.At.IsZero() {
+		e.OccurredAt = new(row.At.UTC())
+	}
+	return e
+}
+
+func quotingNotice(key string, rows []source.Entry, detail string) *schemas.Event {
+	for _, e := range rows {
 		at := source.Value{Text: e.At.UTC().Format(time.RFC3339Nano), Null: e.At.IsZero()}
 		detail += quote(e.Table, source.Stray{
 			DSID: source.Value{Text: key}, EditNum: source.Value{Text: strconv.FormatInt(e.EditNum, 10)},
@@ -47,7 +71,7 @@ func conflictNotice(key string, rows []source.Entry, all bool) *schemas.Event {
 		})
 	}
 	last := &rows[len(rows)-1]
-	e := newNotice(key, schemas.NoticeConflict, run{last.EditNum, last.EditNum}, detail)
+	e := newNotice(key, schemas.NoticeConflict, intervals.Range{First: last.EditNum, Last: last.EditNum}, detail)
 	e.Origin = new(last.Table.String())
 	return e
 }
@@ -59,24 +83,24 @@ var rangeDetails = map[string]string{
 		`"auditfeed verify --source" shows whether they are the same rows.`,
 }
 
-// rangeNotices name the published numbers that are gone. A range runs on over
+// Ranges names the published numbers that are gone. A range runs on over
 // numbers that were never published, so a dropped table is one range.
-func rangeNotices(key, noticeType string, gone, published set) (notices []*schemas.Event) {
+func Ranges(key, noticeType string, gone, published intervals.Set) (notices []*schemas.Event) {
 	if len(gone) == 0 {
 		return nil
 	}
 	var ranges []schemas.EditRange
-	kept := published.minus(gone)
+	kept := published.Minus(gone)
 	for i, r := range gone {
-		if i > 0 && kept.search(gone[i-1].last) == kept.search(r.first) {
-			ranges[len(ranges)-1].LastEditNum = r.last
+		if i > 0 && kept.Search(gone[i-1].Last) == kept.Search(r.First) {
+			ranges[len(ranges)-1].LastEditNum = r.Last
 		} else {
-			ranges = append(ranges, schemas.EditRange{FirstEditNum: r.first, LastEditNum: r.last})
+			ranges = append(ranges, schemas.EditRange{FirstEditNum: r.First, LastEditNum: r.Last})
 		}
 	}
 	for chunk := range slices.Chunk(ranges, maxRanges) {
-		about := run{chunk[0].FirstEditNum, chunk[len(chunk)-1].LastEditNum}
-		e := newNotice(key, noticeType, about, fmt.Sprintf(rangeDetails[noticeType], gone.intersect(set{about}).count()))
+		about := intervals.Range{First: chunk[0].FirstEditNum, Last: chunk[len(chunk)-1].LastEditNum}
+		e := newNotice(key, noticeType, about, fmt.Sprintf(rangeDetails[noticeType], gone.Intersect(intervals.Set{about}).Count()))
 		e.Notice.EditRanges = chunk
 		notices = append(notices, e)
 	}

@@ -1,4 +1,4 @@
-package wal
+package rowversion
 
 import (
 	"encoding/json"
@@ -9,17 +9,18 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/auditfeed/auditfeed/internal/optional"
 	"github.com/auditfeed/auditfeed/source"
 )
 
-// sameValue reports whether an entry and a data table give one value, which a
+// SameValue reports whether an entry and a data table give one value, which a
 // warehouse may spell in its own way unless it is text.
-func sameValue(logged, stored optional[string], valueType string) bool {
-	a, b := logged.value, stored.value
+func SameValue(logged, stored optional.Value[string], valueType string) bool {
+	a, b := logged.V, stored.V
 	switch {
 	case logged == stored:
 		return true
-	case !logged.ok || !stored.ok || strings.EqualFold(valueType, "text") || strings.EqualFold(valueType, "string"):
+	case !logged.OK || !stored.OK || strings.EqualFold(valueType, "text") || strings.EqualFold(valueType, "string"):
 		return false
 	case a == "true" && b == "1" || a == "false" && b == "0":
 		return true
@@ -45,7 +46,8 @@ func parseDecimal(text string) (d decimal, ok bool) {
 	text, d.negative = strings.CutPrefix(text, "-")
 	if i := strings.IndexAny(text, "eE"); i >= 0 {
 		var err error
-		if d.exponent, err = strconv.ParseInt(text[i+1:], 10, 32); err != nil {
+		d.exponent, err = strconv.ParseInt(text[i+1:], 10, 32)
+		if err != nil {
 			return d, false
 		}
 		text = text[:i]
@@ -57,7 +59,8 @@ func parseDecimal(text string) (d decimal, ok bool) {
 	}
 	d.digits = strings.TrimRight(digits, "0")
 	d.exponent += int64(len(whole) - len(d.digits))
-	if d.digits = strings.TrimLeft(d.digits, "0"); d.digits == "" {
+	d.digits = strings.TrimLeft(d.digits, "0")
+	if d.digits == "" {
 		return decimal{}, true
 	}
 	return d, true
@@ -91,7 +94,8 @@ func sameJSON(a, b string) bool {
 	var values [2]any
 	for i, text := range []string{a, b} {
 		d := json.NewDecoder(strings.NewReader(text))
-		if d.UseNumber(); !json.Valid([]byte(text)) || d.Decode(&values[i]) != nil {
+		d.UseNumber()
+		if !json.Valid([]byte(text)) || d.Decode(&values[i]) != nil {
 			return false
 		}
 	}

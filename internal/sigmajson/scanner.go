@@ -1,4 +1,4 @@
-package wal
+package sigmajson
 
 import (
 	"encoding/binary"
@@ -25,7 +25,10 @@ type scanner struct {
 	trace  *tracer // nil unless key paths are wanted
 }
 
-func (s *scanner) fail() { s.pos, s.broken = len(s.text), true }
+func (s *scanner) fail() {
+	s.pos = len(s.text)
+	s.broken = true
+}
 
 // peek skips white space, and returns the next byte or 0.
 func (s *scanner) peek() byte {
@@ -128,7 +131,8 @@ func (s *scanner) str() (string, bool) {
 		s.fail()
 		return "", true
 	}
-	if s.pos = end + 1; escaped {
+	s.pos = end + 1
+	if escaped {
 		return s.unescape(text[start:end]), true
 	}
 	return text[start:end], true
@@ -217,7 +221,8 @@ func (s *scanner) accept(word string) bool {
 }
 
 func (s *scanner) number() {
-	if s.accept("-"); !s.accept("0") {
+	s.accept("-")
+	if !s.accept("0") {
 		s.digits()
 	}
 	if s.accept(".") {
