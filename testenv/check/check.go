@@ -19,7 +19,7 @@ import (
 func Topic(t testing.TB, topic string, addrs ...string) (events []*schemas.Event) {
 	t.Helper()
 	d := schemas.Decoder{Lookup: func(context.Context, uint32) (string, error) { return schemas.Text(), nil }}
-	home := map[string]int{}
+	partitionOf := map[string]int{}
 	for p, records := range broker.Records(t, topic, addrs...) {
 		for _, r := range records {
 			e, err := d.Decode(t.Context(), r.Value)
@@ -29,10 +29,11 @@ func Topic(t testing.TB, topic string, addrs ...string) (events []*schemas.Event
 			if e.Kind == schemas.KindHeartbeat {
 				continue
 			}
-			if was, seen := home[e.EventKey]; e.EventKey != string(r.Key) || seen && was != p {
+			if was, seen := partitionOf[e.EventKey]; e.EventKey != string(r.Key) || seen && was != p {
 				t.Fatalf("%s/%d offset %d has key %q, and an event of key %q", topic, p, r.Offset, r.Key, e.EventKey)
 			}
-			home[e.EventKey], events = p, append(events, e)
+			partitionOf[e.EventKey] = p
+			events = append(events, e)
 		}
 	}
 	return events
@@ -48,7 +49,8 @@ func Numbered(events []*schemas.Event) error {
 		if e.Seq != last[e.EventKey]+1 {
 			return fmt.Errorf("key %s goes from seq %d to %d", e.EventKey, last[e.EventKey], e.Seq)
 		}
-		ids[e.EventID], last[e.EventKey] = true, e.Seq
+		ids[e.EventID] = true
+		last[e.EventKey] = e.Seq
 	}
 	return nil
 }

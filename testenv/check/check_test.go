@@ -18,9 +18,12 @@ func feed(sketch string) (events []*schemas.Event) {
 		kind := strings.TrimRight(word, "0123456789")
 		n, _ := strconv.ParseInt(word[len(kind):], 10, 64)
 		e := &schemas.Event{EventID: "a:" + word[len(kind):], EventKey: "a", DSID: new("a"), Seq: int64(i + 1), Actor: new(""), OccurredAt: new(time.Time{})}
-		switch e.Edit = (&schemas.Edit{EditNum: n, RawEdit: new(""), Late: kind == "late"}); kind {
+		e.Edit = &schemas.Edit{EditNum: n, RawEdit: new(""), Late: kind == "late"}
+		switch kind {
 		case "gap", "conflict":
-			e.EventID, e.Edit, e.Notice = strconv.Itoa(i), nil, &schemas.Notice{NoticeType: kind, FirstEditNum: &n, LastEditNum: &n}
+			e.EventID = strconv.Itoa(i)
+			e.Edit = nil
+			e.Notice = &schemas.Notice{NoticeType: kind, FirstEditNum: &n, LastEditNum: &n}
 		case "altered":
 			e.Edit.RawEdit = new("{}")
 		case "skip":
@@ -59,7 +62,8 @@ func TestEachValidatorFailsOnTheFeedsThatBreakItsGuarantee(t *testing.T) {
 				failed = append(failed, name)
 			}
 		}
-		if slices.Sort(failed); strings.Join(failed, " ") != want {
+		slices.Sort(failed)
+		if strings.Join(failed, " ") != want {
 			t.Errorf("%q fails %q, want %q", sketch, failed, want)
 		}
 	}

@@ -38,13 +38,16 @@ func New(t testing.TB, opts sigma.Options) *Warehouse {
 	t.Helper()
 	w := &Warehouse{t: t}
 	var err error
-	if opts.Seed, opts.Postgres = testenv.Rand(t).Uint64(), testenv.Real(); opts.Postgres {
+	opts.Seed = testenv.Rand(t).Uint64()
+	opts.Postgres = testenv.Real()
+	if opts.Postgres {
 		w.URL = pg.URL(t)
 		w.DB, err = sql.Open("pgx", w.URL)
 	} else {
 		path := filepath.Join(t.TempDir(), "warehouse.db")
 		w.URL = "sqlite:" + path
-		if w.DB, err = sql.Open("sqlite", path+"?_pragma=busy_timeout(60000)&_pragma=journal_mode(WAL)&_pragma=synchronous(OFF)"); err == nil {
+		w.DB, err = sql.Open("sqlite", path+"?_pragma=busy_timeout(60000)&_pragma=journal_mode(WAL)&_pragma=synchronous(OFF)")
+		if err == nil {
 			err = w.DB.PingContext(t.Context())
 		}
 	}

@@ -31,15 +31,20 @@ var faults = []fault{
 	{"kill a producer", 5, func(w *world) bool { w.producer().Kill(); return true }},
 	{"kill the forwarder", 3, func(w *world) bool { w.forwarder.Kill(); return true }},
 	{"pause a process", 3, (*world).pause},
-	{"lose an acknowledgement", 12, func(w *world) bool { return w.lose(broker.LoseReply) }},
-	{"lose a request", 5, func(w *world) bool { return w.lose(broker.LoseRequest) }},
-	{"delay an append until after a takeover", 3, (*world).delay},
+	{"lose an acknowledgement", 9, func(w *world) bool { return w.loseMessage(broker.LoseReply) }},
+	{"lose a request", 4, func(w *world) bool { return w.loseMessage(broker.LoseRequest) }},
+	{"delay an append until after a takeover", 3, (*world).delayAppend},
 	{"restart a broker", 1, (*world).restartBroker},
 	{"move the leaders", 3, (*world).moveLeaders},
-	{"cut a warehouse result short", 10, (*world).cutResult},
+	{"cut a warehouse result short", 7, (*world).cutResult},
 	{"cut the sink's connection", 2, func(w *world) bool { return w.cut(w.sink.Cuts, func() { w.sink.CutAfter(1) }) }},
-	{"commit a row late", 8, func(w *world) bool { w.holds.Add(1); return true }},
-	{"delete the checkpoint", 2, func(w *world) bool { return w.spoil(func(string, []byte) []byte { return nil }) }},
+	{"commit a row late", 6, func(w *world) bool { w.lateEdits.Add(1); return true }},
+	{"commit from several writers at once", 2, (*world).writeAtOnce},
+	{"restore the warehouse once its rows are published", 2, (*world).restorePublished},
+	{"restore the warehouse at any moment", 2, (*world).restore},
+	{"purge old rows", 2, (*world).purge},
+	{"lock a table", 2, (*world).lockTable},
+	{"delete the checkpoint", 2, func(w *world) bool { return w.replaceCheckpoints(func(string, []byte) []byte { return nil }) }},
 	{"corrupt the checkpoint", 2, (*world).corruptCheckpoint},
 	{"roll the checkpoint back", 2, (*world).rollBackCheckpoint},
 }
@@ -53,7 +58,7 @@ func TestNothingIsLostRepeatedOrReorderedThroughRandomFaults(t *testing.T) {
 	}
 	n = cmp.Or(n, len(deck))
 
-	stop, began := w.work(), time.Now()
+	stop, began := w.startWorkloads(), time.Now()
 	struck := map[string]int{}
 	for total, misses := 0, 0; total < n; {
 		// Dealt from a deck, so that even a short round tries every kind.
@@ -61,8 +66,12 @@ func TestNothingIsLostRepeatedOrReorderedThroughRandomFaults(t *testing.T) {
 		for _, f := range deck {
 			if f.strike(w) {
 				struck[f.name]++
-				total, misses = total+1, 0
-			} else if misses++; misses > 60 {
+				total++
+				misses = 0
+			} else {
+				misses++
+			}
+			if misses > 60 {
 				t.Fatal("no fault strikes any more, so the feed has stopped")
 			}
 			time.Sleep(time.Duration(w.rng.IntN(200)) * time.Millisecond)
@@ -77,16 +86,17 @@ func TestNothingIsLostRepeatedOrReorderedThroughRandomFaults(t *testing.T) {
 		t.Logf("%5d  %s", struck[name], name)
 	}
 	t.Logf("in %s", time.Since(began).Round(time.Second))
-	w.judge()
+	w.checkFeed()
 }
 
-// patience is how long a fault waits for something to strike.
-const patience = 3 * time.Second
+// strikeWait is how long a fault waits for something to strike.
+const strikeWait = 3 * time.Second
 
 // within reports whether a condition came true in time, and supervises meanwhile.
 func (w *world) within(d time.Duration, condition func() bool) bool {
 	for end := time.Now().Add(d); !condition(); time.Sleep(10 * time.Millisecond) {
-		if w.supervise(); time.Now().After(end) {
+		w.supervise()
+		if time.Now().After(end) {
 			return false
 		}
 	}
@@ -121,8 +131,8 @@ func (w *world) clearRules() {
 	}
 }
 
-// lose strikes the next request that changes something at a broker.
-func (w *world) lose(fate broker.Fate) bool {
+// loseMessage strikes the next request that changes something at a broker.
+func (w *world) loseMessage(fate broker.Fate) bool {
 	var struck atomic.Bool
 	keys := []kmsg.Key{kmsg.Produce, kmsg.InitProducerID}
 	if w.rng.IntN(4) == 0 {
@@ -137,12 +147,12 @@ func (w *world) lose(fate broker.Fate) bool {
 		})
 	}
 	defer w.clearRules()
-	return w.within(patience, struck.Load)
+	return w.within(strikeWait, struck.Load)
 }
 
-// delay holds an append, and stops its sender until the other producer has begun
+// delayAppend holds one, and stops its sender until the other producer has begun
 // to write to that topic. The append then lands before, amid or after the fencing.
-func (w *world) delay() bool {
+func (w *world) delayAppend() bool {
 	var (
 		sender    atomic.Pointer[actor]
 		overtaken atomic.Int64
@@ -163,14 +173,14 @@ func (w *world) delay() bool {
 	}
 	defer w.clearRules()
 	defer release()
-	if !w.within(patience, func() bool { return sender.Load() != nil }) {
+	if !w.within(strikeWait, func() bool { return sender.Load() != nil }) {
 		return false
 	}
 	stopped := sender.Load().Process
 	stopped.Signal(syscall.SIGSTOP)
 	defer stopped.Signal(syscall.SIGCONT)
 	writes := 1 + w.rng.Int64N(6)
-	return w.within(5*patience, func() bool { return overtaken.Load() >= writes })
+	return w.within(5*strikeWait, func() bool { return overtaken.Load() >= writes })
 }
 
 // restartBroker kills or stops one, if all are in sync: with two down, there is no
@@ -239,12 +249,12 @@ func (w *world) cutResult() bool {
 func (w *world) cut(cuts func() int64, arm func()) bool {
 	before := cuts()
 	arm()
-	return w.within(patience, func() bool { return cuts() > before })
+	return w.within(strikeWait, func() bool { return cuts() > before })
 }
 
-// spoil replaces each checkpoint, or removes it given nil, with both producers
+// replaceCheckpoints replaces each, or removes it given nil, with both producers
 // dead, so that whichever comes next must recover from what is left.
-func (w *world) spoil(replace func(path string, data []byte) []byte) bool {
+func (w *world) replaceCheckpoints(replace func(path string, data []byte) []byte) bool {
 	for _, a := range w.producers {
 		a.Kill()
 	}
@@ -252,7 +262,8 @@ func (w *world) spoil(replace func(path string, data []byte) []byte) bool {
 	for _, path := range paths {
 		data, err := os.ReadFile(path)
 		w.must(err)
-		if data = replace(path, data); data == nil {
+		data = replace(path, data)
+		if data == nil {
 			w.must(os.Remove(path))
 		} else {
 			w.must(os.WriteFile(path, data, 0o600))
@@ -263,7 +274,7 @@ func (w *world) spoil(replace func(path string, data []byte) []byte) bool {
 
 func (w *world) corruptCheckpoint() bool {
 	at, cut := w.rng.Float64(), w.rng.IntN(2) == 0
-	return w.spoil(func(_ string, data []byte) []byte {
+	return w.replaceCheckpoints(func(_ string, data []byte) []byte {
 		i := int(at * float64(len(data)))
 		if cut || i == len(data) {
 			return data[:i]
@@ -276,9 +287,10 @@ func (w *world) corruptCheckpoint() bool {
 // rollBackCheckpoint swaps in the checkpoints that it took out the last time.
 func (w *world) rollBackCheckpoint() bool {
 	first := len(w.saved) == 0
-	return w.spoil(func(path string, data []byte) []byte {
+	return w.replaceCheckpoints(func(path string, data []byte) []byte {
 		old := w.saved[path]
-		if w.saved[path] = data; old == nil {
+		w.saved[path] = data
+		if old == nil {
 			return data
 		}
 		return old

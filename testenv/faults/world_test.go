@@ -6,13 +6,13 @@ package faults_test
 
 import (
 	"context"
-	"database/sql"
 	"errors"
 	"fmt"
 	"math/rand/v2"
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -53,7 +53,9 @@ type world struct {
 	wh        *editors.Warehouse
 	ddl       *sourcetest.RandomDDL
 	hevo      *sourcetest.Hevo
-	holds     atomic.Int64 // how many edits are yet to be committed late
+	plain     []*editors.InputTable
+	locks     sync.WaitGroup // until each locked table is released
+	lateEdits atomic.Int64   // how many edits are yet to be committed late
 	warehouse *relay.Relay
 	sinkURL   string
 	sink      *relay.Relay
@@ -87,12 +89,14 @@ func newWorld(t *testing.T) *world {
 	w.hevo = sourcetest.NewHevo(w.fork(), sourcetest.PostgreSQL())
 	pg.Exec(t, w.wh.URL, w.hevo.Create()...)
 	w.wh.Write(30)
+	w.plain = []*editors.InputTable{w.wh.NewInputTable(60), w.wh.NewInputTable(60)}
+	t.Cleanup(w.locks.Wait)
 	w.sinkURL = pg.URL(t)
 	w.warehouse, w.sink = relay.New(t, w.wh.URL), relay.New(t, w.sinkURL)
 
 	cli.Run(t, 0, "keygen", "--out", w.key)
 	w.config = cli.File(t, "auditfeed.yaml", fmt.Sprintf(settings, w.warehouse.URL, w.checkpoints, w.key))
-	w.direct("run", "--once")
+	w.runDirect(0, "run", "--once")
 	w.producers = [2]*actor{w.newActor("run"), w.newActor("run")}
 	w.forwarder = w.newActor("forward", "--to", w.sink.URL, "--group", feed+".table")
 	return w
@@ -107,10 +111,14 @@ func (w *world) must(err error) {
 
 func (w *world) fork() *rand.Rand { return rand.New(rand.NewPCG(w.rng.Uint64(), 0)) }
 
-// direct runs a verb to its end, past the proxies.
-func (w *world) direct(args ...string) {
+// runDirect runs a verb to its end, past the proxies.
+func (w *world) runDirect(wantCode int, args ...string) cli.Result {
 	w.Helper()
-	cli.Run(w, 0, append(args, "--config", w.config, "--brokers", strings.Join(w.cluster.Addrs(), ","))...)
+	return cli.Run(w, wantCode, append(args, "--config", w.config, "--brokers", strings.Join(w.cluster.Addrs(), ","))...)
+}
+
+func (w *world) topic(stream string) []*schemas.Event {
+	return check.Topic(w, feed+"."+stream, w.cluster.Addrs()...)
 }
 
 func (w *world) newActor(args ...string) *actor {
@@ -118,7 +126,8 @@ func (w *world) newActor(args ...string) *actor {
 	a.args = append(args, "--config", w.config, "--brokers", strings.Join(a.proxy.Addrs(), ","))
 	w.start(a)
 	w.Cleanup(func() {
-		if a.Kill(); w.Failed() {
+		a.Kill()
+		if w.Failed() {
 			w.Logf("%s:\n%s", args[0], a.Output()[max(0, len(a.Output())-3000):])
 		}
 	})
@@ -152,8 +161,8 @@ func fenced(output string) bool {
 	return strings.Contains(output[max(0, len(output)-300):], "another producer has taken over")
 }
 
-// work keeps the warehouse changing until stop is called.
-func (w *world) work() (stop func()) {
+// startWorkloads keeps the warehouse changing until stop is called.
+func (w *world) startWorkloads() (stop func()) {
 	type late struct {
 		*sigma.Held
 		due time.Time
@@ -171,8 +180,8 @@ func (w *world) work() (stop func()) {
 		return err
 	}
 	stopEdits := w.wh.Keep(25*time.Millisecond, func(ctx context.Context) error {
-		if w.holds.Load() > 0 {
-			w.holds.Add(-1)
+		if w.lateEdits.Load() > 0 {
+			w.lateEdits.Add(-1)
 			h, err := w.wh.Hold(ctx)
 			if err != nil {
 				return err
@@ -186,49 +195,15 @@ func (w *world) work() (stop func()) {
 		_, err2 := w.wh.DB.ExecContext(ctx, w.hevo.Next())
 		return errors.Join(err1, err2)
 	})
+	stops := []func(){stopEdits, stopOthers}
+	for _, table := range w.plain {
+		stops = append(stops, w.wh.Keep(100*time.Millisecond, func(ctx context.Context) error { return table.Append(ctx, 1, 0) }))
+	}
 	return func() {
-		stopEdits()
-		stopOthers()
+		w.locks.Wait()
+		for _, stop := range stops {
+			stop()
+		}
 		w.must(commit(w.Context(), true))
 	}
-}
-
-// judge lets the feed catch up, and compares it with the workloads' own records.
-func (w *world) judge() {
-	for _, a := range w.actors() {
-		a.Kill()
-	}
-	w.warehouse.CutAfter(0)
-	w.direct("run", "--once")
-	w.direct("forward", "--once", "--to", w.sinkURL, "--group", feed+".table")
-	w.direct("verify", "--public-key", w.key+".pub", "--source", w.wh.URL)
-
-	topic := func(stream string) []*schemas.Event { return check.Topic(w, feed+"."+stream, w.cluster.Addrs()...) }
-	edits, ddl, jobs := topic("edits"), topic("ddl"), topic("jobs")
-	w.must(errors.Join(
-		check.Numbered(edits), check.Exactly(edits, w.wh.Edits()), check.Ordered(edits), check.Quiet(edits, schemas.NoticeGap),
-		check.Numbered(ddl), w.ddl.Check(ddl), sourcetest.CheckSchemas(ddl, w.wh.Catalog()), check.Quiet(ddl),
-		check.Numbered(jobs), w.hevo.Check(jobs), check.Quiet(jobs),
-		w.sinkHolds(slices.Concat(edits, ddl, jobs)),
-	))
-	late := len(slices.DeleteFunc(slices.Clone(edits), func(e *schemas.Event) bool { return e.Edit == nil || !e.Edit.Late }))
-	w.Logf("%d edits (%d late), %d schema changes and %d job states are each in the feed and the table once", len(w.wh.Edits()), late, len(ddl), len(jobs))
-}
-
-func (w *world) sinkHolds(events []*schemas.Event) error {
-	db, err := sql.Open("pgx", w.sinkURL)
-	if err != nil {
-		return err
-	}
-	defer db.Close()
-	var ids []string
-	for _, e := range events {
-		ids = append(ids, e.EventID)
-	}
-	var all, ours int
-	err = db.QueryRow("SELECT count(*), count(*) FILTER (WHERE event_id IN (SELECT unnest($1::text[]))) FROM auditfeed_events", ids).Scan(&all, &ours)
-	if err == nil && (all != len(ids) || ours != all) {
-		err = fmt.Errorf("the table has %d rows, of which %d are among the topics' %d events", all, ours, len(ids))
-	}
-	return err
 }
