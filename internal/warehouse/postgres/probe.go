@@ -21,11 +21,11 @@ const statisticsEvery = time.Second
 // probeState is what earlier probes saw.
 type probeState struct {
 	sync.Mutex
-	listings map[string]*listing // by overview.schemas
+	tableLists map[string]*tableList // by overview.schemas
 }
 
-// listing is the tables of some schemas, as of a snapshot.
-type listing struct {
+// tableList is the tables of some schemas, as of a snapshot.
+type tableList struct {
 	snapshot string
 	at       time.Time
 	tables   []*watchedTable
@@ -35,7 +35,7 @@ type watchedTable struct {
 	source.Table
 	isData bool // an input table's data, whose WAL tells of every change
 
-	// These are from the latest listing.
+	// These are from the latest tableList.
 	oid       string
 	version   string // changes with the table's storage or columns
 	hasPages  bool   // an ordinary table, whose pages the role may read
@@ -136,7 +136,7 @@ var listTablesSQL = `SELECT n.nspname, c.relname, c.oid,
 // listTables includes those that the role may not read, so that a missing grant ends in
 // a refusal and not in silence.
 func (w *Warehouse) listTables(ctx context.Context, s overview) ([]*watchedTable, error) {
-	old := w.probes.listings[s.schemas]
+	old := w.probes.tableLists[s.schemas]
 	if old != nil && old.snapshot == s.snapshot && w.opts.Now().Sub(old.at) < statisticsEvery {
 		return old.tables, nil
 	}
@@ -146,7 +146,7 @@ func (w *Warehouse) listTables(ctx context.Context, s overview) ([]*watchedTable
 			gone[t.Table] = t
 		}
 	}
-	next := &listing{snapshot: s.snapshot, at: w.opts.Now()}
+	next := &tableList{snapshot: s.snapshot, at: w.opts.Now()}
 	sql := listTablesSQL + " AND c.relnamespace IN (" + s.schemas + ") ORDER BY c.oid"
 	err := w.catalog.Query(ctx, sql, func(_ []source.Field, cells [][]byte) error {
 		name := source.Table{Database: s.database, Schema: string(cells[0]), Name: string(cells[1])}
@@ -173,10 +173,10 @@ func (w *Warehouse) listTables(ctx context.Context, s overview) ([]*watchedTable
 	for name := range gone {
 		w.Forget(name)
 	}
-	// A wildcard gives a new listing each time that a schema comes or goes.
-	if old == nil && len(w.probes.listings)%32 == 0 {
-		w.probes.listings = map[string]*listing{}
+	// A wildcard gives a new list each time that a schema comes or goes.
+	if old == nil && len(w.probes.tableLists)%32 == 0 {
+		w.probes.tableLists = map[string]*tableList{}
 	}
-	w.probes.listings[s.schemas] = next
+	w.probes.tableLists[s.schemas] = next
 	return next.tables, nil
 }

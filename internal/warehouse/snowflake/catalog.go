@@ -28,12 +28,12 @@ type columns map[string][]schemas.Column
 // Catalog implements warehouse.Warehouse. It needs a warehouse only for a schema
 // that has too many columns for SHOW COLUMNS.
 func (w *Warehouse) Catalog(ctx context.Context, scope source.Scope) ([]source.Definition, error) {
-	listings, err := w.list(ctx, scope, false)
+	inScope, err := w.list(ctx, scope, false)
 	if err != nil {
 		return nil, err
 	}
 	var all []source.Definition
-	for _, l := range listings {
+	for _, l := range inScope {
 		found, err := w.definitions(ctx, l.within(scope))
 		if err != nil {
 			return nil, fmt.Errorf("read the columns in %s: %w", l.sql(), err)
@@ -43,7 +43,7 @@ func (w *Warehouse) Catalog(ctx context.Context, scope source.Scope) ([]source.D
 	return all, nil
 }
 
-func (w *Warehouse) definitions(ctx context.Context, l listing) ([]source.Definition, error) {
+func (w *Warehouse) definitions(ctx context.Context, l schemaTables) ([]source.Definition, error) {
 	if len(l.tables) == 0 {
 		return nil, nil
 	}
@@ -73,7 +73,7 @@ func (w *Warehouse) definitions(ctx context.Context, l listing) ([]source.Defini
 			defs = append(defs, source.Definition{Table: t.Table, ID: t.id(), Columns: found[t.Name]})
 		}
 	}
-	w.rota.scanned(listing{l.schema, again}, found, whole, w.opts.Now())
+	w.columnChecks.scanned(schemaTables{l.schema, again}, found, whole, w.opts.Now())
 	return defs, nil
 }
 

@@ -15,12 +15,12 @@ const settle = 3 * time.Second
 // and bytes make the token. A changed table's token changes once more when the
 // change has settled, since the session that reads it first may not yet see it.
 func (w *Warehouse) Probe(ctx context.Context, scope source.Scope) ([]source.Stamp, error) {
-	listings, err := w.list(ctx, scope, true)
+	inScope, err := w.list(ctx, scope, true)
 	if err != nil {
 		return nil, err
 	}
 	var stamps []source.Stamp
-	for _, l := range listings {
+	for _, l := range inScope {
 		phases, stale := w.changes.observe(l, w.opts.Now())
 		w.Forget(stale...)
 		for _, t := range l.within(scope).tables {
@@ -60,7 +60,7 @@ type change struct {
 
 // observe takes in a whole schema, and returns a token's ending for each table
 // that has been seen to change, and the tables that were dropped or replaced.
-func (c *changes) observe(l listing, now time.Time) (phases map[string]string, stale []source.Table) {
+func (c *changes) observe(l schemaTables, now time.Time) (phases map[string]string, stale []source.Table) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	before, after := c.schemas[l.schema], make(map[string]*change, len(l.tables))

@@ -89,17 +89,17 @@ func (w *Warehouse) showTables(ctx context.Context, s schema) (tables []listed, 
 	return tables, err
 }
 
-// listing is tables of one schema.
-type listing struct {
+// schemaTables is tables of one schema.
+type schemaTables struct {
 	schema
 	tables []listed
 }
 
-func (l listing) within(scope source.Scope) listing {
-	return listing{l.schema, slices.DeleteFunc(slices.Clone(l.tables), func(t listed) bool { return !warehouse.Wanted(scope, t.Table) })}
+func (l schemaTables) within(scope source.Scope) schemaTables {
+	return schemaTables{l.schema, slices.DeleteFunc(slices.Clone(l.tables), func(t listed) bool { return !warehouse.Wanted(scope, t.Table) })}
 }
 
-func (l listing) names() []string {
+func (l schemaTables) names() []string {
 	names := make([]string, len(l.tables))
 	for i, t := range l.tables {
 		names[i] = t.Name
@@ -135,8 +135,8 @@ func (w *Warehouse) requests(scope source.Scope) (all []request) {
 
 // list lists the schemas in scope, with all their tables. If strict, one that is
 // named without wildcards must be there.
-func (w *Warehouse) list(ctx context.Context, scope source.Scope, strict bool) ([]listing, error) {
-	var all []listing
+func (w *Warehouse) list(ctx context.Context, scope source.Scope, strict bool) ([]schemaTables, error) {
+	var all []schemaTables
 	for _, r := range w.requests(scope) {
 		found, err := w.listRequest(ctx, r)
 		if err != nil {
@@ -147,7 +147,7 @@ func (w *Warehouse) list(ctx context.Context, scope source.Scope, strict bool) (
 				"check its name, and "+grantSelect)
 		}
 		for _, l := range found {
-			if !slices.ContainsFunc(all, func(seen listing) bool { return seen.schema == l.schema }) {
+			if !slices.ContainsFunc(all, func(seen schemaTables) bool { return seen.schema == l.schema }) {
 				all = append(all, l)
 			}
 		}
@@ -157,8 +157,8 @@ func (w *Warehouse) list(ctx context.Context, scope source.Scope, strict bool) (
 
 // listRequest remembers how a plain name is spelt for as long as that finds
 // tables, which makes an idle poll one statement.
-func (w *Warehouse) listRequest(ctx context.Context, r request) ([]listing, error) {
-	hasTables := func(l listing) bool { return len(l.tables) > 0 }
+func (w *Warehouse) listRequest(ctx context.Context, r request) ([]schemaTables, error) {
+	hasTables := func(l schemaTables) bool { return len(l.tables) > 0 }
 	if known, ok := w.spelt.Load(r.pattern); ok {
 		found, err := w.listSchemas(ctx, known.([]schema))
 		if err != nil || slices.ContainsFunc(found, hasTables) {
@@ -177,13 +177,13 @@ func (w *Warehouse) listRequest(ctx context.Context, r request) ([]listing, erro
 	return found, err
 }
 
-func (w *Warehouse) listSchemas(ctx context.Context, schemas []schema) (found []listing, err error) {
+func (w *Warehouse) listSchemas(ctx context.Context, schemas []schema) (found []schemaTables, err error) {
 	for _, s := range schemas {
 		tables, err := w.showTables(ctx, s)
 		if err != nil {
 			return nil, err
 		}
-		found = append(found, listing{s, tables})
+		found = append(found, schemaTables{s, tables})
 	}
 	return found, nil
 }

@@ -34,9 +34,9 @@ type Warehouse struct {
 	pool    *sql.DB
 	network *http.Transport
 
-	spelt   sync.Map // a pattern without wildcards, to the []schema that it names
-	changes changes
-	rota    rota
+	spelt        sync.Map // a pattern without wildcards, to the []schema that it names
+	changes      changes
+	columnChecks columnCheckSchedule
 }
 
 var (
@@ -59,9 +59,9 @@ func Open(rawURL string, opts warehouse.Options) (*Warehouse, error) {
 	}
 	w := &Warehouse{
 		settings: s, opts: opts,
-		network: &http.Transport{Proxy: http.ProxyFromEnvironment, MaxIdleConnsPerHost: idleSessions, IdleConnTimeout: 90 * time.Second},
-		changes: changes{schemas: map[schema]map[string]*change{}},
-		rota:    rota{schemas: map[schema]*turns{}},
+		network:      &http.Transport{Proxy: http.ProxyFromEnvironment, MaxIdleConnsPerHost: idleSessions, IdleConnTimeout: 90 * time.Second},
+		changes:      changes{schemas: map[schema]map[string]*change{}},
+		columnChecks: columnCheckSchedule{schemas: map[schema]*schemaChecks{}},
 	}
 	w.pool = sql.OpenDB(connector{s, transport{w.network}})
 	w.pool.SetMaxIdleConns(idleSessions)
@@ -127,7 +127,7 @@ func (w *Warehouse) needingSelect(ctx context.Context, tables []source.Table, re
 	}
 	for s, names := range bySchema(tables) {
 		listed, listErr := w.showTables(ctx, s)
-		there := listing{s, listed}.names()
+		there := schemaTables{s, listed}.names()
 		if listErr != nil || slices.ContainsFunc(names, func(name string) bool { return !slices.Contains(there, name) }) {
 			return err
 		}

@@ -31,7 +31,7 @@ func (s *watch) release() {
 	}
 }
 
-// state is what one look at the file found.
+// state is the file's versions and tables at one moment.
 type state struct {
 	data, schema string
 	tables       []source.Table
@@ -39,7 +39,7 @@ type state struct {
 
 // Probe gives every table the same token, which changes with any commit.
 func (w *Warehouse) Probe(ctx context.Context, scope source.Scope) ([]source.Stamp, error) {
-	now, err := w.look(ctx)
+	now, err := w.readState(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -54,11 +54,11 @@ func (w *Warehouse) Probe(ctx context.Context, scope source.Scope) ([]source.Sta
 
 // CatalogToken changes with any DDL.
 func (w *Warehouse) CatalogToken(ctx context.Context, _ source.Scope) (string, error) {
-	now, err := w.look(ctx)
+	now, err := w.readState(ctx)
 	return now.schema, err
 }
 
-func (w *Warehouse) look(ctx context.Context) (state, error) {
+func (w *Warehouse) readState(ctx context.Context) (state, error) {
 	s := &w.watch
 	s.Lock()
 	defer s.Unlock()

@@ -20,21 +20,21 @@ import (
 // tables come and go at once, and likewise columns, except in a schema too large
 // for SHOW COLUMNS: there it may take MaxDelay.
 func (w *Warehouse) CatalogToken(ctx context.Context, scope source.Scope) (string, error) {
-	listings, err := w.list(ctx, scope, false)
+	inScope, err := w.list(ctx, scope, false)
 	if err != nil {
 		return "", err
 	}
 	sum := sha256.New()
-	for _, l := range listings {
+	for _, l := range inScope {
 		l = l.within(scope)
 		if len(l.tables) == 0 {
 			continue
 		}
-		found, surprises, err := w.glance(ctx, l)
+		found, changesSeen, err := w.checkDueColumns(ctx, l)
 		if err != nil {
 			return "", fmt.Errorf("show the columns in %s: %w", l.sql(), err)
 		}
-		fmt.Fprintf(sum, "%s %d\n", l.sql(), surprises)
+		fmt.Fprintf(sum, "%s %d\n", l.sql(), changesSeen)
 		for _, t := range l.tables {
 			fmt.Fprintf(sum, "%q %s %x\n", t.Name, t.created, digestOf(found[t.Name]))
 		}
@@ -42,22 +42,22 @@ func (w *Warehouse) CatalogToken(ctx context.Context, scope source.Scope) (strin
 	return hex.EncodeToString(sum.Sum(nil)), nil
 }
 
-// glance returns all of a small schema's columns. For a large one it looks at the
+// checkDueColumns returns all of a small schema's columns. For a large one it looks at the
 // tables whose turn it is, and returns how many changes such looks have found.
-func (w *Warehouse) glance(ctx context.Context, l listing) (found columns, surprises int, err error) {
-	if !w.rota.has(l.schema) {
+func (w *Warehouse) checkDueColumns(ctx context.Context, l schemaTables) (found columns, changesSeen int, err error) {
+	if !w.columnChecks.has(l.schema) {
 		found, whole, err := w.showSchemaColumns(ctx, l.schema)
 		if err != nil || whole {
 			return found, 0, err
 		}
 	}
 	now := w.opts.Now()
-	due := w.rota.due(l, now, w.opts.MaxDelay)
+	due := w.columnChecks.due(l, now, w.opts.MaxDelay)
 	found, err = w.showTableColumns(ctx, l.schema, due)
 	if err != nil {
 		return nil, 0, err
 	}
-	return nil, w.rota.looked(l.schema, due, found, now), nil
+	return nil, w.columnChecks.checked(l.schema, due, found, now), nil
 }
 
 type digest [sha256.Size]byte
@@ -67,19 +67,19 @@ func digestOf(columns []schemas.Column) digest {
 	return sha256.Sum256(text)
 }
 
-// rota watches the schemas that have too many columns for one SHOW COLUMNS.
+// columnCheckSchedule watches the schemas that have too many columns for one SHOW COLUMNS.
 // Nothing else that is free tells of a change to them, so their tables take turns.
-type rota struct {
+type columnCheckSchedule struct {
 	mu      sync.Mutex
-	schemas map[schema]*turns
+	schemas map[schema]*schemaChecks
 }
 
-type turns struct {
-	tables    map[string]turn
-	surprises int
+type schemaChecks struct {
+	tables      map[string]tableCheck
+	changesSeen int
 }
 
-type turn struct {
+type tableCheck struct {
 	// expected is the columns that a look should find; scanned, what Catalog last
 	// gave. They are kept apart so that, should the two ever describe one table
 	// differently, it costs one scan and not one each turn.
@@ -90,29 +90,29 @@ type turn struct {
 // leastShare lets a scope of few tables in a large schema be checked at every scan.
 const leastShare = 10
 
-func (r *rota) has(s schema) bool {
+func (r *columnCheckSchedule) has(s schema) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.schemas[s] != nil
 }
 
-func (r *rota) turnsOf(s schema) *turns {
+func (r *columnCheckSchedule) checksOf(s schema) *schemaChecks {
 	if r.schemas[s] == nil {
-		r.schemas[s] = &turns{tables: map[string]turn{}}
+		r.schemas[s] = &schemaChecks{tables: map[string]tableCheck{}}
 	}
 	return r.schemas[s]
 }
 
-// due returns the tables whose moment in the round has come since they were last
+// due returns the tables whose moment in the period has come since they were last
 // looked at, and a few of those that have waited longest.
-func (r *rota) due(l listing, now time.Time, round time.Duration) (due []string) {
+func (r *columnCheckSchedule) due(l schemaTables, now time.Time, period time.Duration) (due []string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	t, names := r.turnsOf(l.schema), l.names()
+	t, names := r.checksOf(l.schema), l.names()
 	slices.SortStableFunc(names, func(a, b string) int { return t.tables[a].at.Compare(t.tables[b].at) })
 	for i, name := range names {
-		offset := time.Duration(float64(round) * float64(crc32.ChecksumIEEE([]byte(name))) / (1 << 32))
-		moment := now.Add(-offset).Truncate(round).Add(offset)
+		offset := time.Duration(float64(period) * float64(crc32.ChecksumIEEE([]byte(name))) / (1 << 32))
+		moment := now.Add(-offset).Truncate(period).Add(offset)
 		// A table that is new here changes the token, so Catalog will read it.
 		if last, known := t.tables[name]; i < leastShare || known && last.at.Before(moment) {
 			due = append(due, name)
@@ -121,30 +121,30 @@ func (r *rota) due(l listing, now time.Time, round time.Duration) (due []string)
 	return due
 }
 
-func (r *rota) looked(s schema, names []string, found columns, now time.Time) (surprises int) {
+func (r *columnCheckSchedule) checked(s schema, names []string, found columns, now time.Time) (changesSeen int) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	t := r.turnsOf(s)
+	t := r.checksOf(s)
 	for _, name := range names {
 		last, seen := t.tables[name], digestOf(found[name])
 		if last.expected != (digest{}) && last.expected != seen {
-			t.surprises++
+			t.changesSeen++
 		}
-		t.tables[name] = turn{expected: seen, scanned: last.scanned, at: now}
+		t.tables[name] = tableCheck{expected: seen, scanned: last.scanned, at: now}
 	}
-	return t.surprises
+	return t.changesSeen
 }
 
 // scanned takes in what Catalog read of a schema, and whether one SHOW COLUMNS
 // gave it whole.
-func (r *rota) scanned(l listing, found columns, whole bool, now time.Time) {
+func (r *columnCheckSchedule) scanned(l schemaTables, found columns, whole bool, now time.Time) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if whole {
 		delete(r.schemas, l.schema)
 		return
 	}
-	t, tables := r.turnsOf(l.schema), make(map[string]turn, len(l.tables))
+	t, tables := r.checksOf(l.schema), make(map[string]tableCheck, len(l.tables))
 	for _, name := range l.names() {
 		last, known := t.tables[name]
 		if columns, read := found[name]; read {
