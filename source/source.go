@@ -82,6 +82,9 @@ type Definition struct {
 	// replaced. Empty if there is none.
 	ID      string
 	Columns []schemas.Column
+	// Err says why the columns cannot be described just now, as when the table is
+	// locked. The table exists, and nothing is to be concluded from its Columns.
+	Err error
 }
 
 // Alteration is what a warehouse remembers of one DDL statement on a table.

@@ -67,6 +67,7 @@ type Source struct {
 	nextScan        time.Time            // when to scan though no token has changed
 	missedOnce      map[string]time.Time // tables that one scan lacked, and when each was last there
 	scratch         map[string]time.Time // Sigma's scratch tables, and when each was first seen
+	unread          []*source.Definition // tables that the last scan could not describe
 	historyFailures int
 }
 
@@ -94,7 +95,7 @@ func (s *Source) Poll(ctx context.Context, out producer.Output) (producer.Report
 		return producer.Report{}, err
 	}
 	now := s.opts.Now()
-	if !slices.Equal(tokens, s.tokens) || slices.Contains(tokens, "") || len(s.missedOnce) > 0 || !now.Before(s.nextScan) {
+	if !slices.Equal(tokens, s.tokens) || slices.Contains(tokens, "") || len(s.missedOnce)+len(s.unread) > 0 || !now.Before(s.nextScan) {
 		s.tokens = nil
 		if err := s.scan(ctx, out, now.UTC()); err != nil {
 			return producer.Report{}, err
@@ -106,6 +107,9 @@ func (s *Source) Poll(ctx context.Context, out producer.Output) (producer.Report
 		}
 	}
 	report := producer.Report{Problem: problem}
+	if problem == "" && len(s.unread) > 0 {
+		report.Problem = "cannot read the columns of " + s.unread[0].Err.Error()
+	}
 	if len(s.missedOnce) > 0 {
 		report.Again = confirmWait
 	} else if len(s.scratch) > 0 {

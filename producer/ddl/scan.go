@@ -57,6 +57,7 @@ func (s *Source) scan(ctx context.Context, out producer.Output, began time.Time)
 // source URL's schema found tables.
 func (sc *scan) readCatalog(ctx context.Context) (home []string, err error) {
 	sc.catalog = make(map[string]*source.Definition, len(sc.published.tables))
+	sc.unread = nil
 	for _, request := range sc.requests {
 		tables, err := sc.warehouse.Catalog(ctx, request)
 		if err != nil {
@@ -66,6 +67,9 @@ func (sc *scan) readCatalog(ctx context.Context) (home []string, err error) {
 			def := &tables[i]
 			escapeInvalid(def)
 			sc.catalog[def.Table.String()] = def
+			if def.Err != nil {
+				sc.unread = append(sc.unread, def)
+			}
 			if len(request.Schemas) == 0 && !slices.Contains(home, schemaOf(def.Table)) {
 				home = append(home, schemaOf(def.Table))
 			}
@@ -82,7 +86,7 @@ func (sc *scan) publishPresent(ctx context.Context, missed []*table) error {
 	scratch := map[string]time.Time{}
 	for name, def := range sc.catalog {
 		op := sc.tableOp(sc.published.tables[name], def)
-		if op == "" && sameColumns(sc.published.tables[name], def.Columns) {
+		if def.Err != nil || op == "" && sameColumns(sc.published.tables[name], def.Columns) {
 			continue
 		}
 		if op == schemas.OpTableCreated && isScratch(def.Table) {
@@ -201,14 +205,17 @@ func (sc *scan) notBefore(t source.Table) time.Time {
 }
 
 // finish records the scope as covered, and the time before which every change is
-// published. A table that awaits its second scan holds both back.
+// published. A table that awaits another scan holds both back.
 func (sc *scan) finish(ctx context.Context) error {
 	scanned, covered := sc.began, true
 	for name, since := range sc.missedOnce {
 		scanned = earlier(scanned, since)
 		covered = covered && sc.coverage.covers(splitName(name).table())
 	}
-	if len(sc.scratch) > 0 {
+	for _, def := range sc.unread {
+		covered = covered && sc.coverage.covers(def.Table)
+	}
+	if len(sc.scratch)+len(sc.unread) > 0 {
 		scanned = sc.since
 	}
 	if covered {

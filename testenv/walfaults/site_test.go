@@ -125,6 +125,11 @@ var statusURL = regexp.MustCompile(`url=(http://127\.0\.0\.1:\d+)/`)
 // reason that has some text in it, or healthy if the text is empty.
 func (s *site) awaitProblem(p *testenv.Process, text string) {
 	s.Helper()
+	s.awaitProblemIn(p, "edits", text)
+}
+
+func (s *site) awaitProblemIn(p *testenv.Process, stream, text string) {
+	s.Helper()
 	testenv.Eventually(s, func() error {
 		address := statusURL.FindStringSubmatch(p.Output())
 		if address == nil {
@@ -138,7 +143,7 @@ func (s *site) awaitProblem(p *testenv.Process, text string) {
 		}
 		s.must(json.Unmarshal([]byte(cli.Run(s, 0, "status", "--json", "--http", address[1]).Stdout), &report))
 		for _, source := range report.Sources {
-			if strings.HasSuffix(source.Stream, "edits") && source.Healthy == (text == "") && strings.Contains(source.Problem, text) {
+			if strings.HasSuffix(source.Stream, stream) && source.Healthy == (text == "") && strings.Contains(source.Problem, text) {
 				return nil
 			}
 		}

@@ -107,8 +107,12 @@ func (w *Warehouse) Catalog(ctx context.Context, scope source.Scope) ([]source.D
 	if err != nil {
 		return nil, err
 	}
+	// pg_get_expr locks the table that it is given. It needs one only for an expression
+	// that names other columns, so only a locked table with such a column has to wait.
 	sql := s.tables() + `SELECT t.oid, t.nspname, t.relname, a.attnum, a.attname, format_type(a.atttypid, a.atttypmod), a.attnotnull::int,
-		pg_get_expr(d.adbin, d.adrelid), m.description, a.atttypid, a.atttypmod
+		CASE WHEN d.adbin::text NOT LIKE '%{VAR %' THEN pg_get_expr(d.adbin, 0)
+			WHEN t.oid <> ALL ('{` + strings.Join(s.locked, ",") + `}') THEN pg_get_expr(d.adbin, d.adrelid) END,
+		m.description, a.atttypid, a.atttypmod, d.adnum
 		FROM t LEFT JOIN pg_attribute a ON a.attrelid = t.oid AND a.attnum > 0 AND NOT a.attisdropped
 		LEFT JOIN pg_attrdef d ON d.adrelid = a.attrelid AND d.adnum = a.attnum
 		LEFT JOIN pg_description m ON m.classoid = 'pg_class'::regclass AND m.objoid = a.attrelid AND m.objsubid = a.attnum
@@ -127,6 +131,9 @@ func (w *Warehouse) Catalog(ctx context.Context, scope source.Scope) ([]source.D
 		if wanted && cells[3] != nil {
 			last := &all[len(all)-1]
 			last.Columns = append(last.Columns, column(cells[3:]))
+			if hasDefault, spelt := cells[11] != nil, cells[7] != nil; hasDefault && !spelt {
+				last.Err = fmt.Errorf("%s: %w", last.Table, warehouse.ErrLocked)
+			}
 		}
 		return nil
 	})
