@@ -80,7 +80,7 @@ func quotingNotice(key string, rows []source.Entry, detail string) *schemas.Even
 var rangeDetails = map[string]string{
 	schemas.NoticeRowsMissing: "The WAL no longer shows %d of the published edits: rows were deleted, or their table was dropped or is out of reach.",
 	schemas.NoticeRowsReturned: "The WAL again has rows for %d edit numbers that were published and then went missing. They are not published again; " +
-		`"auditfeed verify --source" shows whether they are the same rows.`,
+		"any that was found to differ from the published row is in a conflict notice.",
 }
 
 // Ranges names the published numbers that are gone. A range runs on over
