@@ -39,7 +39,7 @@ func runCommand(a *app) *cobra.Command {
 			if url != "" {
 				a.Log.Info("serving status, metrics and probes", "url", url)
 			}
-			defaultGC(70) // the heap is mostly buffers, which cost the collector nothing
+			defaultGC(50) // the heap is mostly buffers, which cost the collector nothing
 			err = p.run(cmd.Context(), monitor)
 			if p.once {
 				return err

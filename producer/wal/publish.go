@@ -51,6 +51,10 @@ func (p *publisher) begin(r *read) {
 		p.reached = optional.Of(passed.Last())
 	}
 	p.anchored = false
+	if r.oldValues.wanted() {
+		rows := int(min(r.rows, batchRows))
+		p.queue, p.batch.Edits = slices.Grow(p.queue, rows), slices.Grow(p.batch.Edits, rows)
+	}
 	p.builder.Begin(r.key, p.source.opts.namesFor(r.key))
 }
 
