@@ -161,7 +161,8 @@ func BenchmarkLatency(b *testing.B) {
 	l := r.startLoad(source, edits)
 	steady := l.measure("steady", lasting(steadyFor))
 	pg.Exec(b, source, "ALTER TABLE aside."+dataTable(big)+" SET SCHEMA public", "ALTER TABLE aside."+walTable(big)+" SET SCHEMA public")
-	during := l.measure("during a backfill", func() bool { return l.backfilled() >= rows })
+	timeUp := lasting(steadyFor)
+	during := l.measure("during a backfill", func() bool { return l.backfilled() >= rows || l.backfilled() > 0 && timeUp() })
 	l.stop()
 
 	fmt.Println("The same with tables ten times as long, and indexed")
