@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -183,8 +184,13 @@ func TestAReplacedTableIsReadByItsNewTypes(t *testing.T) {
 	check(t, f.poll())
 	s.exec("DROP TABLE %s", name)
 	s.exec("CREATE TABLE %s (ds_id BINARY, edit_num BIGINT, `timestamp` STRING, edit STRING, metadata STRING)", name)
-	s.exec("INSERT INTO %s (ds_id, edit_num) VALUES (X'%[2]s', 1), (X'%[2]s', 2)", name, "abcdef012345467889ab000000000000")
-	check(t, f.poll())
+	for n := 1; n <= 2; n++ {
+		s.exec(`INSERT INTO %s VALUES (X'abcdef012345467889ab000000000000', %d, '%s', '{"addRow":{}}', '{}')`, name, n, s.now().Format(time.RFC3339))
+	}
+	if err := f.poll(); err == nil || !strings.Contains(err.Error(), "the type of ds_id has changed") {
+		t.Fatalf("the tail, which is read before the count, gave %v", err)
+	}
+	s.run(3*walPoll, f)
 	if events := f.Events(); len(events) != 2 || events[1].EventKey != dsID(0) {
 		t.Errorf("got %d events, the last with the key %s", len(events), events[len(events)-1].EventKey)
 	}

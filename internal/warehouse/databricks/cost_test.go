@@ -34,7 +34,8 @@ func (s *site) follow(state producer.State, source producer.Source, every time.D
 
 func (s *site) followWAL(w *Warehouse) *follower {
 	state := wal.NewState()
-	source := wal.New(state, w, wal.Options{Name: "dbx", Now: s.now})
+	now := func() time.Time { return s.now().Add(time.Duration(s.sourceAhead.Load())) }
+	source := wal.New(state, w, wal.Options{Name: "dbx", Now: now})
 	s.t.Cleanup(func() { check(s.t, source.Close()) })
 	return s.follow(state, source, walPoll)
 }
@@ -107,9 +108,9 @@ func settled(t *testing.T, tables int, adjust ...func(*standin.Config)) (*site, 
 
 func TestAnIdleHourCostsOneRound(t *testing.T) {
 	for _, c := range []struct {
-		tables, statements int
+		tables, statements int           // a tail and a count for each hundred tables
 		poll               time.Duration // longer only to keep the test quick
-	}{{1, 1, walPoll}, {2000, 20, 4 * time.Minute}} {
+	}{{1, 2, walPoll}, {2000, 40, 4 * time.Minute}} {
 		t.Run(fmt.Sprint(c.tables, " input tables"), func(t *testing.T) {
 			s, f := settled(t, c.tables)
 			f.every = c.poll

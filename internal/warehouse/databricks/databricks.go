@@ -29,6 +29,7 @@ type Warehouse struct {
 
 	mu       sync.Mutex
 	listings map[string]listing // by a Scope's schemas
+	ends     map[string]int64   // by ds_id, the last edit number that a read gave
 }
 
 var (
@@ -46,7 +47,8 @@ func Open(rawURL string, opts warehouse.Options) (*Warehouse, error) {
 	}
 	opts = opts.WithDefaults()
 	w := &Warehouse{
-		settings: s, opts: opts, transport: newTransport(s, opts.Now), listings: map[string]listing{},
+		settings: s, opts: opts, transport: newTransport(s, opts.Now),
+		listings: map[string]listing{}, ends: map[string]int64{},
 		pacer: &pacer{now: opts.Now, maxDelay: cmp.Or(opts.MaxDelay, defaultMaxDelay)},
 	}
 	w.sessions, err = openSessions(w.transport, w.pacer)
@@ -63,15 +65,22 @@ func (w *Warehouse) Identity(context.Context) (string, error) {
 	return "databricks://" + w.settings.host + "/" + w.settings.catalog, nil
 }
 
-// Entries implements warehouse.Warehouse.
+// Entries implements warehouse.Warehouse. It tells the pacer when an input table's rows
+// end elsewhere than they did. That there are rows says nothing, since a tail begins
+// with one that was read before.
 func (w *Warehouse) Entries(ctx context.Context, spans []source.Span, each func(*source.Entry) error) error {
-	found := false
+	ends := map[string]int64{}
 	err := w.Reader.Entries(ctx, spans, func(e *source.Entry) error {
-		found = true
+		ends[e.DSID] = e.EditNum
 		return each(e)
 	})
-	if found {
-		w.pacer.foundEdits()
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for dsID, end := range ends {
+		if before, known := w.ends[dsID]; !known || end != before {
+			w.ends[dsID] = end
+			w.pacer.foundEdits()
+		}
 	}
 	return err
 }

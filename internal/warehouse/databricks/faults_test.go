@@ -41,11 +41,13 @@ func TestAllEditsArePublishedOnceWhateverTheResultDoes(t *testing.T) {
 			s.newWAL(0, 100)
 			spent := s.spoilOnce("ORDER BY g, n", fault)
 			f := s.followWAL(s.open(warehouse.Options{Stall: 500 * time.Millisecond}))
-			// The clock stands still, so no new token prompts the second read.
+			// The warehouse's clock stands still, so no new token prompts the second read.
 			for try := 0; len(f.edits()) < 100; try++ {
-				if err := f.poll(); err != nil && !errors.Is(err, warehouse.ErrStalled) || try == 50 {
+				err := f.poll()
+				if err != nil && !errors.Is(err, warehouse.ErrStalled) && !errors.Is(err, warehouse.ErrIncomplete) || try == 50 {
 					t.Fatalf("after %d edits: %v", len(f.edits()), err)
 				}
+				s.sourceAhead.Add(int64(time.Second))
 			}
 			check(t, f.poll())
 			if got := f.edits(); !spent.Load() || len(f.Events()) != 100 || !slices.IsSorted(got) || len(slices.Compact(got)) != 100 {

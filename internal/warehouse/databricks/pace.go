@@ -85,7 +85,7 @@ func (p *pacer) othersAtWork(c compute, now time.Time) bool {
 	return true
 }
 
-// foundEdits notes that a read gave rows, so that more are likely.
+// foundEdits notes that a read gave new rows, so that more are likely.
 func (p *pacer) foundEdits() {
 	p.mu.Lock()
 	defer p.mu.Unlock()

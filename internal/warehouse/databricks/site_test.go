@@ -63,7 +63,9 @@ type site struct {
 	admin   *standin.Admin
 	home    source.Table
 	elapsed atomic.Int64
-	log     logBuffer
+	// sourceAhead lets a WAL source's waits pass while the warehouse's clock stands still.
+	sourceAhead atomic.Int64
+	log         logBuffer
 }
 
 func newSite(t *testing.T, engine standin.Engine, adjust ...func(*standin.Config)) *site {
