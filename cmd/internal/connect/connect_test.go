@@ -84,6 +84,7 @@ func TestAReaderFindsWhatATermWroteInOneGeneration(t *testing.T) {
 }
 
 func TestOnlyANewTermTakesATopicBack(t *testing.T) {
+	testenv.NeedReal(t, "Kafka")
 	f := open(t, newOpener(t))
 	err := f.Lead(t.Context(), noElection, func(ctx context.Context, first *connect.Writers) error {
 		must(t, publishEdits(ctx, first))
