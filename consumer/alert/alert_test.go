@@ -40,6 +40,25 @@ func TestAnAlertNamesItsEvidenceAndWhatThatShares(t *testing.T) {
 	}
 }
 
+const removal = `{name: removal, when: 'edit.op == "deleteRow" || ddl.op == "column_dropped"', summary: '{{kind}}'}`
+
+func TestOneRuleAlertsOnBothTheEditsAndTheDDLOfAnInputTable(t *testing.T) {
+	r := newRig(t, only(removal))
+	r.publish(deletion("a", "ann", noon), deletion("a", "ann", noon), ddl(schemas.DDL{TableName: "a", Op: schemas.OpColumnDropped}))
+	r.expect("removal: edit", "removal: edit", "removal: ddl")
+}
+
+func TestAClaimOfTheFirstReleaseNeitherRepeatsNorHidesAnAlert(t *testing.T) {
+	r := newRig(t, only(removal))
+	r.publish(deletion("a", "ann", noon), deletion("a", "ann", noon))
+	for _, e := range r.once() {
+		e.Alert.RecoveryState = new(strings.Replace(*e.Alert.RecoveryState, "seq in edits g a", "seq g a", 1))
+	}
+	r.checkpoints, r.marks = nil, map[string]string{}
+	r.publish(ddl(schemas.DDL{TableName: "a", Op: schemas.OpColumnDropped}))
+	r.expect("removal: ddl")
+}
+
 func TestEvidenceIsBounded(t *testing.T) {
 	r := newRig(t, only("{name: r, when: true, count: 300, within: 1m}"))
 	for range 300 {

@@ -148,10 +148,10 @@ func (g *engine) addMatch(ctx context.Context, r *rule, s scope, from *batchStar
 	m := &match{id: e.EventID, group: s.group, at: eventTime(e).UnixMilli(), published: e.PublishedAt.UnixMilli(), dsID: e.DSID, actor: e.Actor, batchStart: from}
 	w := g.windows[r]
 	if w == nil {
-		// A key's events are evaluated in order, and a rule's alerts are stored in order,
-		// so each alert claims all earlier events of the key.
-		key := "seq " + e.Generation + " " + e.EventKey
-		if g.state.isClaimed(r.name, key, e.Seq) {
+		// A key's events in one topic are evaluated in order, and a rule's alerts are
+		// stored in order, so each alert claims all earlier events of the key there.
+		key := "seq in " + from.partition.stream + " " + e.Generation + " " + e.EventKey
+		if g.state.isClaimed(r.name, key, e.Seq) || g.state.isClaimedWithoutTopic(r, e) {
 			return nil
 		}
 		return g.raise(ctx, r, s, []*match{m}, claim{Key: key, span: span{To: e.Seq}})

@@ -120,9 +120,13 @@ func (r *rig) publish(events ...*schemas.Event) {
 // publishTo takes a millisecond.
 func (r *rig) publishTo(stream string, e *schemas.Event) {
 	r.now = r.now.Add(time.Millisecond)
-	r.seqs[e.EventKey]++
-	e.Feed, e.Generation, e.Seq, e.PublishedAt = "feed", "g", r.seqs[e.EventKey], r.now
-	e.EventID = fmt.Sprint(e.EventKey, ":", e.Seq)
+	key := e.EventKey
+	if stream != "edits" { // each topic counts for itself
+		key = stream + "/" + key
+	}
+	r.seqs[key]++
+	e.Feed, e.Generation, e.Seq, e.PublishedAt = "feed", "g", r.seqs[key], r.now
+	e.EventID = fmt.Sprint(key, ":", e.Seq)
 	log := &r.logs[stream][int(e.EventKey[len(e.EventKey)-1])%partitions]
 	*log = append(*log, e)
 }

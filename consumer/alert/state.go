@@ -15,8 +15,8 @@ import (
 // rest of the package are Unix milliseconds.
 type claim struct {
 	Version int `json:"v"`
-	// Key is what span is a part of: the seq numbers of one event key, or the event
-	// time of one group.
+	// Key is what span is a part of: the seq numbers of one event key in one topic, or
+	// the event time of one group.
 	Key string `json:"key"`
 	span
 	// Settled is the bookmark's, as it was durable before this alert.
@@ -84,6 +84,16 @@ func (s *State) isClaimed(rule, key string, point int64) bool {
 		}
 	}
 	return false
+}
+
+// isClaimedWithoutTopic is isClaimed for the claims of the first release, which do not
+// say in which topic they count seq. Each holds only for what was published up to its
+// own event, or an edit's claim would hide the same input table's later DDL.
+func (s *State) isClaimedWithoutTopic(r *rule, e *schemas.Event) bool {
+	claims := s.rules[r.name]
+	return claims != nil && slices.ContainsFunc(claims.Spans["seq "+e.Generation+" "+e.EventKey], func(claimed span) bool {
+		return e.Seq <= claimed.To && e.PublishedAt.UnixMilli()+r.keepMatchesFor() <= claimed.Expires
+	})
 }
 
 type snapshot struct {
