@@ -56,7 +56,7 @@ func TestMissingRowsAreRangesOverThePublishedNumbers(t *testing.T) {
 				got = append(got, fmt.Sprint(e.Notice.EditRanges))
 			}
 		}
-		if want := "[[{19 19}] [{3 7}] [{1 19}]]"; fmt.Sprint(got) != want {
+		if want := "[[{3 7} {19 19}] [{1 19}]]"; fmt.Sprint(got) != want {
 			r.Fatalf("ranges %s, want %s", got, want)
 		}
 		r.catchUpAfresh()
@@ -82,6 +82,24 @@ func TestOneStalePollReportsNothingMissing(t *testing.T) {
 		r.restart()
 		r.spy.tallies = func([]source.Tally) []source.Tally { return nil }
 		r.poll()
+		r.spy.tallies = nil
+		r.catchUp()
+		r.want("")
+	})
+}
+
+func TestOneCountThatLacksTheNewerWALReportsNothingMissing(t *testing.T) {
+	onEach(t, func(r *rig) {
+		r.add(oldWAL, dsA, 1)
+		stale := r.countAll()
+		r.add(walA, dsA, 2, 3)
+		r.catchUp()
+		r.want("A:1-3")
+
+		r.restart()
+		r.spy.tallies = func([]source.Tally) []source.Tally { return stale }
+		r.poll()
+		r.source.tasks.Close()
 		r.spy.tallies = nil
 		r.catchUp()
 		r.want("")

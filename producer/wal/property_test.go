@@ -122,24 +122,17 @@ func (s *storm) disturb() {
 	}
 }
 
-func (s *storm) countAll() []source.Tally {
-	stamps, err := s.spy.Warehouse.Probe(context.Background(), source.Scope{Match: source.IsWAL})
-	s.check(err)
-	var tables []source.Table
-	for _, stamp := range stamps {
-		tables = append(tables, stamp.Table)
-	}
-	tallies, err := s.spy.Warehouse.Tally(context.Background(), tables)
-	s.check(err)
-	return tallies
-}
-
 func (s *storm) poll() {
 	switch _, err := s.tryPoll(); {
 	case errors.Is(err, memfeed.ErrCrash):
 		s.restart()
-	case !errors.Is(err, errOutage) && !errors.Is(err, errCut):
+	case errors.Is(err, errOutage) || errors.Is(err, errCut):
+		s.trusty = false
+	default:
 		s.check(err)
+	}
+	if s.source != nil {
+		s.source.tasks.Close() // a fault belongs to its poll, though the next one hears of it
 	}
 }
 
@@ -147,6 +140,7 @@ func (s *storm) calm() {
 	s.spy.before, s.spy.row, s.spy.tallies = nil, nil, nil
 	s.pass(s.opts.Sweep)
 	s.feed.CrashAfter(-1)
+	s.poll() // takes in the last fault
 	for _, h := range s.held {
 		s.check(h.Commit(context.Background()))
 	}

@@ -144,6 +144,9 @@ func (s *Source) review(ctx context.Context, out producer.Output, in *input, l l
 			delete(s.unsettled, in.key)
 		}
 	case s.mayBeginElsewhere(in, &l, hidden, recounted):
+	case p.compare && !hidden && in.gone.Has(l.Last.Number):
+		// A comparison believes that a row is absent, but reads only the tables where
+		// the last count found some. So it waits for the second count.
 	case in.pausedIn == s.polls:
 		in.nextTry = s.soon()
 	case s.opts.Now().Before(in.retry.NotBefore):

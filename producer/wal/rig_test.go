@@ -21,6 +21,7 @@ import (
 	"github.com/auditfeed/auditfeed/internal/warehouse/sqlite"
 	"github.com/auditfeed/auditfeed/producer"
 	"github.com/auditfeed/auditfeed/schemas"
+	"github.com/auditfeed/auditfeed/source"
 	"github.com/auditfeed/auditfeed/testenv"
 	"github.com/auditfeed/auditfeed/testenv/memfeed"
 	"github.com/auditfeed/auditfeed/testenv/pg"
@@ -208,6 +209,18 @@ func (r *rig) catchUp() time.Duration {
 	}
 	r.Fatal("the source does not settle")
 	return 0
+}
+
+func (r *rig) countAll() []source.Tally {
+	stamps, err := r.spy.Warehouse.Probe(context.Background(), source.Scope{Match: source.IsWAL})
+	r.check(err)
+	var tables []source.Table
+	for _, stamp := range stamps {
+		tables = append(tables, stamp.Table)
+	}
+	tallies, err := r.spy.Warehouse.Tally(context.Background(), tables)
+	r.check(err)
+	return tallies
 }
 
 // fresh returns the events since its last call.
