@@ -42,7 +42,7 @@ func TestEveryStatementParsesAsDatabricksSQL(t *testing.T) {
 
 	ignore(w.Tally(ctx, tables))
 	for i, table := range tables {
-		part := source.Part{Table: table, Stored: []string{"tit's ${a} \\", "x00ff", "t\xff"}[i%3]}
+		part := source.Part{Table: table, Stored: []string{"tit's ${a} \\", "t\xff"}[i/2%2]}
 		if strings.HasSuffix(table.Name, "binary") {
 			part.Stored = "x00ff"
 		}
