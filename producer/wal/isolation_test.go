@@ -217,12 +217,12 @@ func TestSparseNumbersAreNotListedForNewEdits(t *testing.T) {
 		r.fill(walA, dsA, 1, 20_000, 2)
 		r.catchUp()
 		r.fresh()
-		rows := 0
-		r.spy.row = func(string, int) error { rows++; return nil }
+		var rows atomic.Int64
+		r.spy.row = func(string, int) error { rows.Add(1); return nil }
 		r.add(walA, dsA, 20_005, 20_009)
 		r.catchUp()
 		r.want("A:20005 A:20009")
-		if rows != 3 {
+		if rows := rows.Load(); rows != 3 {
 			r.Fatalf("read %d rows, want the two edits and the one before", rows)
 		}
 	})

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"sync"
 	"testing"
 	"time"
 
@@ -219,10 +220,10 @@ func TestARowThatCommitsBetweenCountAndReadIsNotOvertaken(t *testing.T) {
 			onEach(t, func(r *rig) {
 				r.opts.NoGapNotices = true
 				r.add(walA, dsA, c.visible...)
+				race := sync.OnceFunc(func() { r.add(walA, dsA, c.racer) })
 				r.spy.before = func(method string, _ []source.Table) error {
 					if method == "Entries" {
-						r.spy.before = nil
-						r.add(walA, dsA, c.racer)
+						race()
 					}
 					return nil
 				}

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -44,8 +45,8 @@ func TestAPollCostsNoMoreThanWhatChanged(t *testing.T) {
 
 		r.add(walA, dsA, 501)
 		sizes[walA]++
-		rows := 0
-		r.spy.row = func(string, int) error { rows++; return nil }
+		var rows atomic.Int64
+		r.spy.row = func(string, int) error { rows.Add(1); return nil }
 		r.spy.before = func(_ string, tables []source.Table) error {
 			if names(tables, walB) {
 				r.Errorf("read %v", tables)
@@ -56,7 +57,7 @@ func TestAPollCostsNoMoreThanWhatChanged(t *testing.T) {
 		r.catchUp()
 		r.wantCost("[Entries:1 Probe:2]")
 		r.want("A:501")
-		if rows != 2 {
+		if rows := rows.Load(); rows != 2 {
 			r.Fatalf("read %d rows for one edit and the one before it", rows)
 		}
 
