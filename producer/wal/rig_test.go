@@ -176,7 +176,11 @@ func (r *rig) tryPoll() (producer.Report, error) {
 		r.source = New(r.state, r.spy, r.opts)
 		r.source.tasks.SlowAfter = cmp.Or(r.slowAfter, time.Hour)
 	}
-	return r.source.Poll(r.ctx, r.out)
+	report, err := r.source.Poll(r.ctx, r.out)
+	if err != nil && r.spy.hangs == nil {
+		r.source.tasks.Close() // the other statements end before the test changes the spy
+	}
+	return report, err
 }
 
 func (r *rig) poll() producer.Report {
